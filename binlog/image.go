@@ -1,0 +1,202 @@
+package binlog
+
+import (
+	"bytes"
+	"slices"
+)
+
+// State says what an image holds for a column.
+type State uint8
+
+// The states of a Cell.
+const (
+	Absent State = iota // not logged, as in a minimal image
+	Null
+	Set
+	Diff // changes to a JSON value; see ParseJSONDiffs
+)
+
+// Cell is one column of an Image. The accessors of Column read its value.
+type Cell struct {
+	State State
+	// Raw is the value as stored, without a length prefix. It is the value itself
+	// for VARCHAR, VARBINARY, BLOB, TEXT, VECTOR (little-endian float32s) and
+	// geometry (SRID, then WKB). CHAR lacks its trailing spaces and BINARY its
+	// trailing zero bytes, up to Column.Length.
+	Raw []byte
+}
+
+// Image is a row before or after a change.
+type Image struct {
+	table   *TableMap
+	columns []uint16 // those logged
+	data    []byte
+	partial bool
+}
+
+// Bytes returns the image as logged: its part of Row.Raw.
+func (im Image) Bytes() []byte { return im.data }
+
+// Cells returns one Cell for each column of the table, in buf if it is large enough.
+func (im Image) Cells(buf []Cell) []Cell {
+	if im.table == nil {
+		return buf[:0]
+	}
+	cells := slices.Grow(buf[:0], len(im.table.Columns))[:len(im.table.Columns)]
+	clear(cells)
+	data := im.data
+	var diffs []byte
+	if im.partial {
+		diffs, data, _ = im.table.cutDiffBitmap(data)
+	}
+	im.table.walk(im.columns, data, cells)
+	if len(diffs) > 0 {
+		for i, column := range im.table.jsonColumns {
+			if bitSet(diffs, i) && cells[column].State == Set {
+				cells[column].State = Diff
+			}
+		}
+	}
+	return cells
+}
+
+// walk returns the size of the image that starts data, or -1 if it does not
+// fit. It fills in cells unless that is nil.
+func (t *TableMap) walk(columns []uint16, data []byte, cells []Cell) int {
+	at := bitmapSize(len(columns)) // the image starts with its NULL bits
+	if at > len(data) {
+		return -1
+	}
+	for i, column := range columns {
+		if bitSet(data, i) {
+			if cells != nil {
+				cells[column].State = Null
+			}
+			continue
+		}
+		s := t.storage[column]
+		size := uint64(s.fixed)
+		if s.prefix > 0 {
+			from := at
+			if at += int(s.prefix); at > len(data) {
+				return -1
+			}
+			if size = littleEndian(data[from:at]); size > uint64(s.limit) {
+				return -1
+			}
+		}
+		if size > uint64(len(data)-at) {
+			return -1
+		}
+		end := at + int(size)
+		if cells != nil {
+			cells[column] = Cell{Set, data[at:end:end]}
+		}
+		at = end
+	}
+	return at
+}
+
+// cutDiffBitmap splits off what precedes the after image of a partial update:
+// options and, if they say so, a bit for every JSON column, logged or not.
+func (t *TableMap) cutDiffBitmap(data []byte) (diffs, rest []byte, ok bool) {
+	const partialJSON = 1
+	c := cursor{rest: data}
+	options := c.packed()
+	if options == partialJSON {
+		diffs = c.take(uint64(bitmapSize(len(t.jsonColumns))))
+	}
+	return diffs, c.rest, !c.bad && options <= partialJSON
+}
+
+// logged lists the columns whose bits are set.
+func (t *TableMap) logged(bitmap []byte) []uint16 {
+	if allSet(bitmap, len(t.all)) {
+		return t.all
+	}
+	columns := make([]uint16, 0, len(t.all))
+	for _, column := range t.all {
+		if bitSet(bitmap, int(column)) {
+			columns = append(columns, column)
+		}
+	}
+	return columns
+}
+
+func allSet(bitmap []byte, n int) bool {
+	for _, b := range bitmap[:n/8] {
+		if b != 0xff {
+			return false
+		}
+	}
+	return n%8 == 0 || bitmap[n/8]|0xff<<(n%8) == 0xff
+}
+
+// walker finds the rows in the images of one event.
+type walker struct {
+	table         *TableMap
+	op            Op
+	partial       bool
+	present       []byte
+	before, after []uint16
+}
+
+// reuse is prepare for a walker that is kept: it costs next to nothing if r
+// has the shape of the last event, and holds on to none of r's bytes.
+func (w *walker) reuse(r *Rows) {
+	if w.table != r.Table || w.op != r.Op || w.partial != r.Partial || !bytes.Equal(w.present, r.Present) {
+		w.prepare(r)
+		w.present = append(w.present[:0], r.Present...)
+	}
+}
+
+func (w *walker) prepare(r *Rows) {
+	w.table, w.op, w.partial, w.before, w.after = r.Table, r.Op, r.Partial, nil, nil
+	size := bitmapSize(len(r.Table.Columns))
+	if r.Op != Insert {
+		w.before = r.Table.logged(r.Present[:size])
+	}
+	if r.Op != Delete {
+		w.after = r.Table.logged(r.Present[len(r.Present)-size:])
+	}
+}
+
+// measure returns the sizes of both images of the row that starts data.
+func (w *walker) measure(data []byte) (before, after int, ok bool) {
+	if w.op != Insert {
+		if before = w.table.walk(w.before, data, nil); before < 0 || w.op == Delete {
+			return before, 0, before >= 0
+		}
+	}
+	rest := data[before:]
+	if w.partial {
+		if _, rest, ok = w.table.cutDiffBitmap(rest); !ok {
+			return 0, 0, false
+		}
+	}
+	size := w.table.walk(w.after, rest, nil)
+	return before, len(data) - before - len(rest) + size, size >= 0
+}
+
+// count returns the number of rows, or 0 unless they fill data exactly.
+func (w *walker) count(data []byte) int {
+	for rows := 1; ; rows++ {
+		before, after, ok := w.measure(data)
+		switch size := before + after; {
+		case ok && size == len(data):
+			return rows
+		case !ok || size == 0:
+			return 0
+		default:
+			data = data[size:]
+		}
+	}
+}
+
+func (w *walker) row(raw []byte, before int) Row {
+	return Row{
+		Raw:    raw,
+		Before: Image{table: w.table, columns: w.before, data: raw[:before]},
+		After:  Image{table: w.table, columns: w.after, data: raw[before:], partial: w.partial},
+	}
+}
