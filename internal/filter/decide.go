@@ -1,0 +1,239 @@
+package filter
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/partwise/partwise/schema"
+)
+
+// Action is what to do with a statement.
+type Action uint8
+
+// The actions.
+const (
+	LeaveOut Action = iota
+	Replay
+	Stop
+)
+
+// Input is a logged statement and its surroundings.
+type Input struct {
+	Statement *schema.Statement
+	// Original is the statement as logged, in the client character set Charset.
+	Original []byte
+	Charset  string
+	// Dictionary is the source just before the statement.
+	Dictionary *schema.Dictionary
+	// TargetVersion is as schema.ParseVersion gives it.
+	TargetVersion int
+	// ListTarget returns the tables and views in one of the target's databases.
+	// It is called only for a DROP DATABASE that could take more than the job
+	// replays. If it is nil, such a statement stops.
+	ListTarget func(db string) ([]schema.Name, error)
+}
+
+// Decision is the fate of one statement.
+type Decision struct {
+	Action Action
+	// Cause says why a statement is left out or stops. Next is the way on from a stop.
+	Cause, Next string
+	// SQL is what to send for Replay, in the logged character set, with DB as
+	// the default database. With an empty DB any default will do.
+	SQL []byte
+	DB  string
+	// Rewrite is what made SQL. Add to it and call Statement.Rewrite to change more.
+	Rewrite schema.Rewrite
+}
+
+var (
+	replay      = Decision{Action: Replay}
+	filteredOut = Decision{Cause: "it is filtered out"}
+)
+
+const byHand = "make the change on the target by hand and run partwise skip"
+
+func stop(next, format string, args ...any) Decision {
+	return Decision{Action: Stop, Cause: fmt.Sprintf(format, args...), Next: next}
+}
+
+// Decide says whether a statement is left out, replayed or stops the job.
+// The only errors are those of ListTarget.
+func (f *Filter) Decide(in Input) (Decision, error) {
+	s := in.Statement
+	d, err := f.judge(in)
+	if err != nil || d.Action != Replay {
+		return d, err
+	}
+	d.DB = f.defaultDB(in)
+	r := &d.Rewrite
+	r.DB, r.Rename = d.DB, func(o schema.Object) schema.Name { return f.targetOf(o, in) }
+	r.CutStartTransaction, r.DisableEvent, r.TargetVersion = true, true, in.TargetVersion
+	if d.SQL, err = s.Rewrite(in.Original, in.Charset, *r); err != nil {
+		return stop(byHand, "%v", err), nil
+	}
+	return d, nil
+}
+
+// defaultDB chooses a default database that the statement itself needs on the
+// target, since the source's may be missing there. Rewrite qualifies other names.
+func (f *Filter) defaultDB(in Input) string {
+	s := in.Statement
+	db := schema.Name{DB: s.Session.DB}
+	if (s.Kind == schema.CreateView || s.Kind == schema.AlterView) && db.DB != "" && f.Admits(db) {
+		return f.Target(db).DB // its functions are looked up there
+	}
+	for _, o := range s.Objects {
+		if o.Type != schema.DatabaseObject && o.Name.DB == db.DB && f.admitsObject(o, in) {
+			return f.targetOf(o, in).DB
+		}
+	}
+	return ""
+}
+
+func (f *Filter) judge(in Input) (Decision, error) {
+	s := in.Statement
+	if s.Temporary {
+		return Decision{Cause: "it is about a temporary table"}, nil
+	}
+	switch s.Kind {
+	case schema.Unknown:
+		return stop(byHand, "partwise does not know this statement, so it cannot tell what it changes"), nil
+	case schema.Empty:
+		return Decision{Cause: "it is only a comment"}, nil
+	case schema.Account:
+		return Decision{Cause: "accounts are not replayed"}, nil
+	case schema.Instance:
+		return Decision{Cause: "it concerns only the server that ran it"}, nil
+	case schema.SharedObject, schema.Savepoint, schema.RollbackToSavepoint, schema.ReleaseSavepoint:
+		return replay, nil
+	case schema.DataChange:
+		return f.dataChange(in), nil
+	case schema.DropDatabase:
+		return f.dropDatabase(in)
+	case schema.CreateTable, schema.AlterTable, schema.RenameTable:
+		return f.defineTable(in), nil
+	case schema.AlterEvent:
+		if first, last := s.Objects[0], s.Objects[len(s.Objects)-1]; f.admitsObject(first, in) != f.admitsObject(last, in) {
+			return stop(byHand, "%s moves to %s, and only one of these databases is replayed", first, last.Name), nil
+		}
+	default:
+	}
+	return f.plain(in), nil
+}
+
+// plain keeps the admitted objects of a statement whose objects have nothing to do with each other.
+func (f *Filter) plain(in Input) Decision {
+	keep := func(o schema.Object) bool { return f.admitsObject(o, in) }
+	s := in.Statement
+	if !slices.ContainsFunc(s.Objects, keep) {
+		return filteredOut
+	}
+	// Without its table in the dictionary, a trigger may be one that was filtered out.
+	unplaced := s.Kind == schema.DropTrigger && owner(s.Objects[0], in).Table == ""
+	return Decision{Action: Replay, Rewrite: schema.Rewrite{Keep: keep, IfExists: unplaced}}
+}
+
+// owner returns the table or database whose fate an object shares.
+func owner(o schema.Object, in Input) schema.Name {
+	switch o.Type {
+	case schema.TableObject, schema.ViewObject:
+		return o.Name
+	case schema.TriggerObject:
+		if in.Statement.Kind == schema.CreateTrigger {
+			return in.Statement.TriggerTable
+		}
+		if t := in.Dictionary.Get(o).Trigger; t != nil {
+			return t.Table
+		}
+	default:
+	}
+	return schema.Name{DB: o.Name.DB}
+}
+
+func (f *Filter) admitsObject(o schema.Object, in Input) bool { return f.Admits(owner(o, in)) }
+
+func (f *Filter) targetOf(o schema.Object, in Input) schema.Name {
+	to := f.Target(owner(o, in))
+	if o.Type != schema.TableObject && o.Type != schema.ViewObject {
+		to.Table = o.Name.Table
+	}
+	return to
+}
+
+func (f *Filter) dataChange(in Input) Decision {
+	const next = "set binlog_format=ROW on the source, in every session; then " + byHand
+	objects := in.Statement.Objects
+	if len(objects) == 0 {
+		return stop(next, "a data change was logged as a statement, not as rows")
+	}
+	if i := slices.IndexFunc(objects, func(o schema.Object) bool { return f.admitsObject(o, in) }); i >= 0 {
+		return stop(next, "%s: a data change was logged as a statement, not as rows", objects[i].Name)
+	}
+	return filteredOut
+}
+
+// admit words the change of flags that would admit a table.
+func (f *Filter) admit(name schema.Name) string {
+	var changes []string
+	if !f.included(name) {
+		changes = append(changes, "add "+flagText("--include", name.String()))
+	}
+	if p := f.excludedBy(name); p != nil {
+		changes = append(changes, "remove or narrow "+flagText("--exclude", p.String()))
+	}
+	return strings.Join(changes, " and ")
+}
+
+// bringIn is the way on when a replayed table needs one that is filtered out.
+func (f *Filter) bringIn(name schema.Name) string {
+	return f.admit(name) + " in a new job that starts before " + name.String() + " was created; or " + byHand
+}
+
+func (f *Filter) dropDatabase(in Input) (Decision, error) {
+	db := in.Statement.Objects[0].Name
+	if !f.Admits(db) {
+		return filteredOut, nil
+	}
+	const next = "drop on the target what should go, then run partwise skip"
+	target := f.Target(db)
+	replayed := map[schema.Name]bool{}
+	for _, e := range in.Dictionary.Entries() {
+		name := e.Object().Name
+		if e.Table == nil && e.View == nil || name.DB != db.DB || !f.Admits(name) {
+			continue
+		}
+		to := f.Target(name)
+		if to.DB != target.DB {
+			return stop(next, "DROP DATABASE %s would miss %s, which is %s on the target", db, name, to), nil
+		}
+		replayed[to] = true
+	}
+	if f.ownsDatabase(db) {
+		return replay, nil
+	}
+	if in.ListTarget == nil {
+		return stop(next, "DROP DATABASE %s could take tables on the target that this job does not replay from it", db), nil
+	}
+	present, err := in.ListTarget(target.DB)
+	if err != nil {
+		return Decision{}, fmt.Errorf("listing the target's tables in %s: %w", target, err)
+	}
+	if i := slices.IndexFunc(present, func(n schema.Name) bool { return !replayed[n] }); i >= 0 {
+		return stop(next, "DROP DATABASE %s would take %s on the target, which this job does not replay from it", db, present[i]), nil
+	}
+	return replay, nil
+}
+
+// ownsDatabase reports that all of a source database, and nothing else, goes to its target database.
+func (f *Filter) ownsDatabase(db schema.Name) bool {
+	target := f.Target(db)
+	for from, to := range f.renames {
+		if to.Table != "" && to.DB == target.DB && from.DB != db.DB {
+			return false
+		}
+	}
+	whole := len(f.include) == 0 || slices.ContainsFunc(f.include, func(p Pattern) bool { return p.db.match(db.DB) && p.table.matchesAll() })
+	return whole && len(f.Sources(target)) == 1 && !slices.ContainsFunc(f.exclude, func(p Pattern) bool { return p.db.match(db.DB) })
+}

@@ -1,0 +1,114 @@
+package filter
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/partwise/partwise/schema"
+)
+
+// glob is the literal pieces between wildcards. Without a wildcard it has one.
+type glob []string
+
+func (g glob) match(name string) bool {
+	rest, ok := strings.CutPrefix(name, g[0])
+	if !ok || len(g) == 1 {
+		return ok && rest == ""
+	}
+	for _, piece := range g[1 : len(g)-1] {
+		if _, rest, ok = strings.Cut(rest, piece); !ok {
+			return false
+		}
+	}
+	return strings.HasSuffix(rest, g[len(g)-1])
+}
+
+func (g glob) isLiteral() bool  { return len(g) == 1 }
+func (g glob) matchesAll() bool { return strings.Join(g, "") == "" }
+
+func (g glob) String() string {
+	pieces := make([]string, len(g))
+	for i, piece := range g {
+		pieces[i] = schema.Name{DB: piece}.String()
+	}
+	return strings.Join(pieces, "*")
+}
+
+// split reads dot-separated parts. Inside backquotes, dots and stars are literal.
+func split(text string) ([]glob, error) {
+	if !utf8.ValidString(text) {
+		return nil, errors.New("it is not UTF-8")
+	}
+	parts, quoted := []glob{{""}}, false
+	for i := 0; i < len(text); i++ {
+		part := &parts[len(parts)-1]
+		switch c := text[i]; {
+		case c == '`' && quoted && strings.HasPrefix(text[i+1:], "`"):
+			(*part)[len(*part)-1] += "`"
+			i++
+		case c == '`':
+			quoted = !quoted
+		case c == '.' && !quoted:
+			parts = append(parts, glob{""})
+		case c == '*' && !quoted:
+			*part = append(*part, "")
+		case (c == ',' || c == '%') && !quoted:
+			return nil, fmt.Errorf("a name with %q needs backquotes; the wildcard is *, and the flag may be repeated", c)
+		default:
+			(*part)[len(*part)-1] += text[i : i+1]
+		}
+	}
+	if quoted {
+		return nil, errors.New("a backquote is not closed")
+	}
+	for _, part := range parts {
+		if part.isLiteral() && part[0] == "" {
+			return nil, errors.New("a name is empty")
+		}
+	}
+	if len(parts) > 2 {
+		return nil, errors.New("it has more than one dot; put a name with a dot in backquotes")
+	}
+	return parts, nil
+}
+
+// Pattern is DB.TABLE with * for any run of characters. Case matters.
+type Pattern struct{ db, table glob }
+
+// ParsePattern reads a pattern. Backquotes make dots and stars literal.
+func ParsePattern(text string) (Pattern, error) {
+	parts, err := split(text)
+	if err == nil && len(parts) == 1 {
+		err = fmt.Errorf("it must be DB.TABLE; for a whole database write %s.*", parts[0])
+	}
+	if err != nil {
+		return Pattern{}, fmt.Errorf("pattern %q: %w", text, err)
+	}
+	return Pattern{parts[0], parts[1]}, nil
+}
+
+// Match reports whether the pattern takes in a table.
+func (p Pattern) Match(name schema.Name) bool {
+	return p.db.match(name.DB) && p.table.match(name.Table)
+}
+
+// String returns the one spelling of the pattern.
+func (p Pattern) String() string { return p.db.String() + "." + p.table.String() }
+
+// ParseName reads DB or DB.TABLE, written as in a pattern but without wildcards.
+func ParseName(text string) (name schema.Name, err error) {
+	parts, err := split(text)
+	if err != nil {
+		return name, fmt.Errorf("name %q: %w", text, err)
+	}
+	if !parts[0].isLiteral() || !parts[len(parts)-1].isLiteral() {
+		return name, fmt.Errorf("name %q: it cannot have a wildcard", text)
+	}
+	name.DB = parts[0][0]
+	if len(parts) == 2 {
+		name.Table = parts[1][0]
+	}
+	return name, nil
+}

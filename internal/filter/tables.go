@@ -1,0 +1,154 @@
+package filter
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/partwise/partwise/schema"
+)
+
+// defineTable judges CREATE, ALTER and RENAME TABLE, which can tie a replayed table to one that is not.
+func (f *Filter) defineTable(in Input) Decision {
+	s := in.Statement
+	subject := s.Objects[0].Name
+	d := replay
+	switch {
+	case len(s.Renames) > 0:
+		d = f.renameTables(s.Renames)
+	case s.Exchange != schema.Name{} && f.Admits(s.Exchange) != f.Admits(subject):
+		outside := s.Exchange
+		if f.Admits(outside) {
+			outside = subject
+		}
+		return stop(f.bringIn(outside), "%s exchanges a partition with %s, but %s is not replayed", subject, s.Exchange, outside)
+	case !f.Admits(subject):
+		return filteredOut
+	case s.Like != schema.Name{} && !f.Admits(s.Like):
+		if s.Conditional && in.Dictionary.Table(subject) != nil {
+			return Decision{Cause: "the table exists already"}
+		}
+		return stop(f.bringIn(s.Like), "%s is created like %s, which is not replayed", subject, s.Like)
+	}
+	if d.Action != Replay {
+		return d
+	}
+	if problem := f.newProblem(in); problem != nil {
+		return stop(problem.next, "%s", problem.cause)
+	}
+	return d
+}
+
+// journey is where one table starts and ends in a RENAME, and the steps between.
+type journey struct {
+	from, to schema.Name
+	steps    []schema.Rename
+}
+
+func journeys(renames []schema.Rename) (all []*journey) {
+	at := map[schema.Name]*journey{}
+	for _, r := range renames {
+		j := at[r.From]
+		if j == nil {
+			j = &journey{from: r.From}
+			all = append(all, j)
+		}
+		delete(at, r.From)
+		j.to, j.steps, at[r.To] = r.To, append(j.steps, r), j
+	}
+	return all
+}
+
+// renameTables goes by where each table starts and ends, so a swap may pass through any name.
+func (f *Filter) renameTables(renames []schema.Rename) Decision {
+	all := journeys(renames)
+	// The table that comes in is the one whose rows are missing, so it is named first.
+	for _, j := range all {
+		if !f.Admits(j.from) && f.Admits(j.to) {
+			return stop(f.bringIn(j.from), "%s, which is not replayed, is renamed to %s, which is", j.from, j.to)
+		}
+	}
+	kept := map[schema.Name]bool{}
+	var left []schema.Rename
+	for _, j := range all {
+		switch {
+		case !f.Admits(j.from):
+			left = append(left, j.steps...)
+		case !f.Admits(j.to):
+			return stop(f.admit(j.to)+" in a new job that starts here; or "+byHand,
+				"%s, which is replayed, is renamed to %s, which is not", j.from, j.to)
+		default:
+			for _, step := range j.steps {
+				kept[step.From], kept[step.To] = true, true
+			}
+		}
+	}
+	if len(kept) == 0 {
+		return filteredOut
+	}
+	if i := slices.IndexFunc(left, func(r schema.Rename) bool { return kept[r.From] && kept[r.To] }); i >= 0 {
+		return stop(byHand, "a table that is not replayed passes through %s and %s, as replayed ones do", left[i].From, left[i].To)
+	}
+	return Decision{Action: Replay, Rewrite: schema.Rewrite{Keep: func(o schema.Object) bool { return kept[o.Name] }}}
+}
+
+type problem struct{ cause, next string }
+
+// newProblem finds what Check would refuse in the tables as a statement leaves them.
+func (f *Filter) newProblem(in Input) *problem {
+	s := in.Statement
+	if len(f.renames) == 0 && !slices.ContainsFunc(s.References, func(n schema.Name) bool { return !f.Admits(n) }) {
+		return nil
+	}
+	changes, _ := in.Dictionary.Plan(s, nil) // it fails only through an evaluator
+	after := map[schema.Name]*schema.Table{}
+	for _, c := range changes {
+		if c.Object.Type == schema.TableObject {
+			after[c.Object.Name] = c.New.Table
+		}
+	}
+	exists := func(name schema.Name) bool {
+		t, changed := after[name]
+		return t != nil || !changed && in.Dictionary.Table(name) != nil
+	}
+	for _, c := range changes {
+		if p := f.problemOf(c.New.Table, exists); p != nil {
+			return p
+		}
+	}
+	return nil
+}
+
+func (f *Filter) problemOf(t *schema.Table, exists func(schema.Name) bool) *problem {
+	if t == nil || !f.Admits(t.Name) {
+		return nil
+	}
+	target := f.Target(t.Name)
+	for _, other := range f.Sources(target) {
+		if other != t.Name && exists(other) {
+			return &problem{fmt.Sprintf("%s and %s would both be %s on the target", t.Name, other, target),
+				"use a job that excludes or renames one of them"}
+		}
+	}
+	for _, fk := range t.ForeignKeys {
+		if (fk.OnDelete != "" || fk.OnUpdate != "") && !f.Admits(fk.Parent) {
+			return &problem{
+				fmt.Sprintf("%s: foreign key %s cascades from %s, which is not replayed, so its cascades would be lost", t.Name, fk.Name, fk.Parent),
+				fmt.Sprintf("use a job with other filters: %s, or add %s", f.admit(fk.Parent), flagText("--exclude", t.Name.String())),
+			}
+		}
+	}
+	return nil
+}
+
+// Check refuses a filter under which two of the source's tables would share a
+// target table, or a cascade would be lost because its parent is filtered out.
+func (f *Filter) Check(d *schema.Dictionary) error {
+	var errs []error
+	for _, t := range d.Tables() {
+		if p := f.problemOf(t, func(n schema.Name) bool { return d.Table(n) != nil }); p != nil {
+			errs = append(errs, fmt.Errorf("%s; %s", p.cause, p.next))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,15 @@
+// Package partition describes how MySQL tables are partitioned, matches two
+// layouts by their bounds, and translates partition DDL from one layout to
+// another so that it has the same effect on rows.
+//
+// The package does no I/O. What only a server can work out (a bound written as
+// an expression, the order of strings under a collation) is asked of the
+// caller's [Evaluator] while a clause is read, and kept in the [Layout].
+//
+// Every SQL condition returned here is meant for a connection whose character
+// set is utf8mb4 and on which [SessionSettings] has been run.
+package partition
+
+// SessionSettings prepares a connection for this package's SQL conditions, so
+// that zero dates, invalid dates and TIMESTAMP values compare as they are stored.
+const SessionSettings = "SET @@session.sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', @@session.time_zone = '+00:00'"

@@ -1,0 +1,131 @@
+package partition
+
+import (
+	"fmt"
+	"math/big"
+	"slices"
+)
+
+// maxNameLength is the longest partition name, in characters.
+const maxNameLength = 64
+
+// grow adds target partitions for the rows that an ADD or REORGANIZE makes room
+// for on the source, but only for those that would otherwise fit nowhere.
+func (t *translator) grow(named []place) {
+	next := t.After.partLevel()
+	if t.m.open || !next.scheme.ordered() {
+		return
+	}
+	gained := t.gained(named, next)
+	loc := t.m.axes[0].locator
+	if len(gained) == 0 || loc == nil {
+		return
+	}
+	g := grower{target: t.Target, loc: loc, extent: loc.extent, taken: map[string]bool{}}
+	for i, p := range t.After.parts {
+		wanted := loc.view(region{scheme: next.scheme, spans: next.held[i].intersect(gained)})
+		if missing := wanted.minus(g.extent); len(missing) > 0 && !g.add(p, next.scheme, missing) {
+			t.warn("rows of the source's new partition %s may fit no partition of the target; add one for them", quoteName(p.Name))
+		}
+	}
+	if len(g.added) > 0 {
+		clause := string(Add) + " (" + joinMapped(g.added, ", ", t.Target.scheme.define) + ")"
+		t.plan.Steps = append(t.plan.Steps, Step{Kind: AlterStep, Clause: clause})
+	} else if h, ok := NewMap(t.After, t.Target).Headroom(); ok && h.Spare == 0 {
+		t.warn("the source has reached the target's last partition %s, which ends at %s; add partitions to the target, or it will get the source's",
+			quoteName(h.Last), h.Bound)
+	}
+}
+
+// gained returns the values that the change prepares the source for. Splitting
+// a MAXVALUE partition gains what is split off, though it fitted before.
+func (t *translator) gained(named []place, next level) spans {
+	old := t.m.axes[0]
+	members := wholeParts(named)
+	if t.Change.Kind == Reorganize && old.extent().isEverything() && slices.Contains(members, old.count-1) {
+		return old.region(members...).spans.minus(next.held[next.count-1])
+	}
+	return next.extent().minus(old.extent())
+}
+
+// grower collects new partitions for the target.
+type grower struct {
+	target *Layout
+	loc    *locator
+	// extent is what the target takes so far, in the locator's terms.
+	extent spans
+	added  []part
+	taken  map[string]bool
+}
+
+// add defines a partition for the missing values of source partition p. It
+// returns false if the target's scheme cannot express them.
+func (g *grower) add(p part, from *scheme, missing spans) bool {
+	var values []tuple
+	switch {
+	case g.target.scheme.Method == byRange:
+		end := missing[len(missing)-1].To
+		reached, ok := end, true
+		if g.loc.dates {
+			f, _ := g.target.scheme.calendar()
+			end, ok = f.reach(end)
+			reached = f.project(end)
+		}
+		bound, expressible := end.bound(g.target.scheme.width())
+		if !ok || !expressible {
+			return false
+		}
+		values, g.extent = []tuple{bound}, spans{{bottom, reached}}
+	case from.Method == byList:
+		values = slices.DeleteFunc(slices.Clone(p.Values), func(t tuple) bool {
+			return len(spans{{before(t), after(t)}}.minus(missing)) > 0
+		})
+	default:
+		return false
+	}
+	g.added = append(g.added, part{Name: g.freeName(p.Name), Values: values})
+	return true
+}
+
+// bound is the inverse of before. Nothing comes right after a string.
+func (c cut) bound(width int) (tuple, bool) {
+	t := slices.Clone(c.Prefix)
+	if len(t) == width {
+		return t, !c.After
+	}
+	if !c.After { // after spelled (4, MAXVALUE) as (5)
+		n := t[len(t)-1].integer()
+		t[len(t)-1] = newInteger(n.Sub(n, big.NewInt(1)))
+	}
+	return append(t, slices.Repeat(tuple{maximum}, width-len(t))...), true
+}
+
+// freeName returns the source's name for a new partition, with a suffix if the
+// target uses it or one of the names that its subpartitions will get.
+func (g *grower) freeName(wanted string) string {
+	subs := len(g.target.parts[0].Subs)
+	for attempt := 1; ; attempt++ {
+		suffix, room := "", maxNameLength
+		if attempt > 1 {
+			suffix = fmt.Sprintf("_%d", attempt)
+		}
+		if subs > 0 {
+			room -= len(defaultSubName("", subs))
+		}
+		name := fmt.Sprintf("%.*s%s", room-len(suffix), wanted, suffix)
+		folded := []string{foldName(name)}
+		for i := range subs {
+			folded = append(folded, foldName(defaultSubName(name, i)))
+		}
+		if slices.ContainsFunc(folded, func(name string) bool {
+			_, used := g.target.index[name]
+			return used || g.taken[name]
+		}) {
+			continue
+		}
+		for _, name := range folded {
+			g.taken[name] = true
+		}
+		return name
+	}
+}

@@ -1,0 +1,121 @@
+package partition
+
+import (
+	"math/big"
+	"slices"
+)
+
+// cut is a place in the order of tuples: just before, or just after, all the
+// tuples that begin with Prefix. NULL sorts first. A cut holds no MAXVALUE.
+type cut struct {
+	Prefix tuple `json:"prefix,omitempty"`
+	After  bool  `json:"after,omitempty"`
+}
+
+var (
+	bottom = cut{}
+	top    = cut{After: true}
+)
+
+// before returns the cut that VALUES LESS THAN (t) stands for.
+func before(t tuple) cut {
+	if i := slices.IndexFunc(t, func(v value) bool { return v.Kind == maxValue }); i >= 0 {
+		return after(t[:i])
+	}
+	return cut{Prefix: t}
+}
+
+// after spells "after 4" as "before 5", so that neighbouring integers touch.
+func after(t tuple) cut {
+	if last := len(t) - 1; last >= 0 && t[last].Kind == integerValue {
+		if next := t[last].integer(); next.Add(next, big.NewInt(1)).BitLen() <= 64 {
+			return cut{Prefix: append(slices.Clone(t[:last]), newInteger(next))}
+		}
+	}
+	return cut{Prefix: t, After: true}
+}
+
+func (c cut) isBottom() bool { return len(c.Prefix) == 0 && !c.After }
+func (c cut) isTop() bool    { return len(c.Prefix) == 0 && c.After }
+
+func (c cut) side() int {
+	if c.After {
+		return 1
+	}
+	return -1
+}
+
+func compareCuts(a, b cut) int {
+	shared := min(len(a.Prefix), len(b.Prefix))
+	if order := slices.CompareFunc(a.Prefix[:shared], b.Prefix[:shared], compareValues); order != 0 {
+		return order
+	}
+	switch {
+	case len(a.Prefix) > shared:
+		return -b.side()
+	case len(b.Prefix) > shared || a.After != b.After:
+		return a.side()
+	}
+	return 0
+}
+
+func (c cut) less(other cut) bool { return compareCuts(c, other) < 0 }
+
+// span is the tuples between two cuts.
+type span struct {
+	From cut `json:"from"`
+	To   cut `json:"to"`
+}
+
+func (s span) contains(other span) bool { return !other.From.less(s.From) && !s.To.less(other.To) }
+
+// spans is a set of tuples. Its members are sorted, not empty, and do not touch.
+type spans []span
+
+func unite(all []span) spans {
+	all = slices.Clone(all)
+	slices.SortFunc(all, func(a, b span) int { return compareCuts(a.From, b.From) })
+	var united spans
+	for _, s := range all {
+		switch last := len(united) - 1; {
+		case !s.From.less(s.To):
+		case last < 0 || united[last].To.less(s.From):
+			united = append(united, s)
+		case united[last].To.less(s.To):
+			united[last].To = s.To
+		}
+	}
+	return united
+}
+
+// firstPast returns the index of the first member that ends after c.
+func (s spans) firstPast(c cut) int {
+	i, found := slices.BinarySearchFunc(s, c, func(member span, c cut) int { return compareCuts(member.To, c) })
+	if found {
+		i++
+	}
+	return i
+}
+
+func (s spans) minus(other spans) spans {
+	var rest spans
+	for _, member := range s {
+		for _, hole := range other[other.firstPast(member.From):] {
+			if !hole.From.less(member.To) {
+				break
+			}
+			if member.From.less(hole.From) {
+				rest = append(rest, span{member.From, hole.From})
+			}
+			member.From = hole.To
+		}
+		if member.From.less(member.To) {
+			rest = append(rest, member)
+		}
+	}
+	return rest
+}
+
+func (s spans) intersect(other spans) spans { return s.minus(s.minus(other)) }
+
+func (s spans) isEverything() bool { return len(s) == 1 && s[0].From.isBottom() && s[0].To.isTop() }

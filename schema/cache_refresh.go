@@ -1,0 +1,231 @@
+package schema
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// roundSize bounds the tables of one round, and so how long a lookup waits behind others.
+	roundSize = 256
+	// leasesInUse is for how many leases after a lookup asked for it a table is renewed along with others.
+	leasesInUse = 10
+	// roundTimeout ends a round on a connection that has gone silent.
+	roundTimeout = 2 * time.Minute
+)
+
+// A task is one table's part in a round.
+type task struct {
+	slot  *slot
+	epoch uint64
+	old   *reading // nil before the first read
+	new   reading
+	err   error
+}
+
+// Run is the refresher: it serves lookups until ctx ends, then returns nil. A
+// failed read fails the lookups that wait for it, not Run. Call it once.
+func (c *Cache) Run(ctx context.Context) error {
+	r := refresher{cache: c, conns: make([]Conn, c.config.Loaders)}
+	defer r.hangUp()
+	defer c.stop()
+	for ctx.Err() == nil {
+		if tasks := c.nextRound(); len(tasks) > 0 {
+			r.round(ctx, tasks)
+			continue
+		}
+		select {
+		case <-c.wake:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+func (c *Cache) stop() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopped = true
+	for _, s := range c.queue {
+		s.finish(ErrCacheStopped, 0)
+	}
+	c.queue = nil
+}
+
+func (s *slot) finish(err error, elapsed time.Duration) {
+	s.pending.err, s.pending.elapsed = err, elapsed
+	close(s.pending.done)
+	s.pending = nil
+}
+
+// nextRound takes tables from the queue. A round that renews a lease also takes
+// other tables in use whose renewal is due, so that thousands of tables cost a
+// few version checks a lease and not one each.
+func (c *Cache) nextRound() []*task {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var tasks []*task
+	add := func(s *slot) { tasks = append(tasks, &task{slot: s, epoch: s.epoch, old: s.current.Load()}) }
+	n, renews := min(len(c.queue), roundSize), false
+	for _, s := range c.queue[:n] {
+		add(s)
+		renews = renews || c.due(s)
+	}
+	c.queue = c.queue[n:]
+	if !renews {
+		return tasks
+	}
+	for s := range c.allSlots {
+		if len(tasks) == roundSize {
+			break
+		}
+		if s.pending == nil && c.due(s) && time.Since(s.wanted)/leasesInUse < c.config.Lease {
+			s.pending = &request{done: make(chan struct{})}
+			add(s)
+		}
+	}
+	return tasks
+}
+
+// due reports whether more than half of the slot's lease has passed.
+func (c *Cache) due(s *slot) bool {
+	r := s.current.Load()
+	return r != nil && !r.invalid && c.age(r) > c.config.Lease/2
+}
+
+// publish ends a round. A table that was invalidated meanwhile stays invalid,
+// and its lookups ask again.
+func (c *Cache) publish(tasks []*task, elapsed time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, t := range tasks {
+		if t.err == nil && t.epoch == t.slot.epoch {
+			reading := t.new
+			t.slot.current.Store(&reading)
+			t.slot.renewing.Store(false)
+		}
+	}
+	// Only now, or a woken caller could ask again for a table that is about to be stored.
+	for _, t := range tasks {
+		t.slot.finish(t.err, elapsed)
+	}
+}
+
+// refresher is the private state of Run.
+type refresher struct {
+	cache *Cache
+	// conns has a place for each loader, nil until it is needed. The first also checks versions.
+	conns []Conn
+}
+
+// round compares versions, loads the tables that changed, and publishes both.
+func (r *refresher) round(ctx context.Context, tasks []*task) {
+	ctx, cancel := context.WithTimeoutCause(ctx, roundTimeout, fmt.Errorf("no answer in %v: %w", roundTimeout, context.DeadlineExceeded))
+	defer cancel()
+	start := time.Now()
+	err := r.use(ctx, 0, func(conn Conn) error { return r.checkVersions(ctx, conn, tasks) })
+	if err == nil {
+		r.loadChanged(ctx, tasks)
+	} else {
+		err = fmt.Errorf("check the target's table definitions: %w", err)
+		r.cache.config.Logger.DebugContext(ctx, "schema lease not renewed", "error", err)
+		for _, t := range tasks {
+			t.err = err
+		}
+	}
+	r.cache.publish(tasks, time.Since(start))
+}
+
+func (r *refresher) checkVersions(ctx context.Context, conn Conn, tasks []*task) error {
+	asked := time.Now()
+	issued, err := r.cache.catalog.clock(ctx, conn)
+	if err != nil {
+		return err
+	}
+	r.cache.clock.set(asked, issued)
+	names := make([]Name, len(tasks))
+	for i, t := range tasks {
+		names[i] = t.slot.name
+	}
+	versions, err := r.cache.catalog.versions(ctx, conn, names)
+	for _, t := range tasks {
+		t.new = reading{version: versions[t.slot.name], issued: issued}
+	}
+	return err
+}
+
+// loadChanged loads, in parallel, the tables whose version moved. Since the
+// version was read first, a change during the load shows in the next check.
+func (r *refresher) loadChanged(ctx context.Context, tasks []*task) {
+	changed := make(chan *task, len(tasks))
+	for _, t := range tasks {
+		if t.old != nil && t.old.version != noVersion && t.old.version == t.new.version {
+			t.new.table = t.old.table
+		} else {
+			changed <- t
+		}
+	}
+	close(changed)
+	var loaders errgroup.Group
+	for i := range min(len(r.conns), len(changed)) {
+		loaders.Go(func() error {
+			for t := range changed {
+				if err := r.use(ctx, i, func(conn Conn) error { return r.load(ctx, conn, t) }); err != nil {
+					t.err = fmt.Errorf("read %s on the target: %w", t.slot.name, err)
+				}
+			}
+			return nil
+		})
+	}
+	_ = loaders.Wait() // each error is in its task
+}
+
+func (r *refresher) load(ctx context.Context, conn Conn, t *task) error {
+	table, err := r.cache.catalog.table(ctx, conn, t.slot.name)
+	if errors.Is(err, ErrNoTable) {
+		t.new.version = noVersion // it may have been away for a moment only, as in a swap
+		return nil
+	}
+	if err == nil && t.old != nil && reflect.DeepEqual(table, t.old.table) {
+		table = t.old.table
+	}
+	t.new.table = table
+	return err
+}
+
+// use runs a read on connection i. One that had been idle may have been
+// dropped by the server since, so its failure earns a second try on a new one.
+func (r *refresher) use(ctx context.Context, i int, read func(Conn) error) error {
+	for {
+		reused := r.conns[i] != nil
+		if !reused {
+			conn, err := r.cache.config.Dial(ctx)
+			if err != nil {
+				return err
+			}
+			r.conns[i] = conn
+		}
+		err := read(r.conns[i])
+		if err == nil {
+			return nil
+		}
+		_ = r.conns[i].Close() // the read's error is the one to tell
+		r.conns[i] = nil
+		if !reused || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+func (r *refresher) hangUp() {
+	for _, conn := range r.conns {
+		if conn != nil {
+			_ = conn.Close() // nothing was written on it
+		}
+	}
+}

@@ -1,0 +1,165 @@
+package schema
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/partwise/partwise/partition"
+)
+
+// Env describes the table to package partition. ev may be nil.
+func (t *Table) Env(sqlMode uint64, ev partition.Evaluator) partition.Env {
+	env := partition.Env{SQLMode: sqlMode, Evaluator: ev, Key: t.partitioningKey()}
+	for _, c := range t.Columns {
+		env.Columns = append(env.Columns, partition.Column{
+			Name: c.Name, Type: c.fullType(), Unsigned: c.Unsigned, Nullable: c.Nullable,
+			Charset: c.Charset, Collation: c.Collation,
+		})
+	}
+	return env
+}
+
+func (c Column) fullType() string {
+	switch {
+	case c.Length > 0 && c.Scale > 0:
+		return fmt.Sprintf("%s(%d,%d)", c.Type, c.Length, c.Scale)
+	case c.Length+c.Scale > 0:
+		return fmt.Sprintf("%s(%d)", c.Type, c.Length+c.Scale)
+	}
+	return c.Type
+}
+
+// partitioningKey returns the columns that KEY() stands for: the primary key, or
+// else a unique key without NULLs. Every other unique key must hold those
+// columns, so it is the shortest.
+func (t *Table) partitioningKey() (columns []string) {
+	for _, key := range t.Keys {
+		if key.Primary {
+			return key.columns()
+		}
+		unfit := slices.ContainsFunc(key.Parts, func(p KeyPart) bool {
+			at := t.ColumnIndex(p.Column)
+			return at < 0 || t.Columns[at].Nullable || p.Prefix > 0
+		})
+		if key.Unique && !unfit && (columns == nil || len(key.Parts) < len(columns)) {
+			columns = key.columns()
+		}
+	}
+	return columns
+}
+
+// PartitionChange reads the partition clause of an ALTER TABLE, or returns nil if it has none.
+func (s *Statement) PartitionChange() (*partition.Change, error) {
+	if s.Kind != AlterTable || s.PartitionClause == "" {
+		return nil, nil
+	}
+	return partition.ParseChange(s.PartitionClause, partition.Env{SQLMode: s.Session.SQLMode})
+}
+
+// Repartitions reports PARTITION BY and REMOVE PARTITIONING, after which the old layout is of no account.
+func (s *Statement) Repartitions() bool {
+	return s.PartitionVerb == "PARTITION" || s.PartitionVerb == "REMOVE"
+}
+
+// KeepsLayout reports that the partition clause, if there is one, changes no partition's name or bounds.
+func (s *Statement) KeepsLayout() bool {
+	return !s.Repartitions() && !slices.Contains([]string{"ADD", "DROP", "REORGANIZE", "COALESCE"}, s.PartitionVerb)
+}
+
+// alterLayout gives t, whose columns are already new, its new layout, or an unknown one.
+func alterLayout(old, t *Table, s *Statement, ev partition.Evaluator) *Table {
+	var err error
+	layout := t.Layout
+	env := t.Env(s.Session.SQLMode, ev)
+	switch {
+	case s.PartitionVerb == "REMOVE":
+		layout = nil
+	case s.Repartitions():
+		if layout, err = partition.Parse(s.PartitionClause, env); err != nil || t.ColumnsUnknown {
+			return t.withUnknownPartitioning()
+		}
+	case t.LayoutUnknown && !s.KeepsColumns && !samePartitioning(old, t, t.PartitionColumns):
+		return t.withUnknownPartitioning()
+	case t.LayoutUnknown:
+		return t
+	case !s.KeepsLayout():
+		var change *partition.Change
+		if change, err = s.PartitionChange(); err == nil {
+			layout, err = layout.Apply(change, env)
+		}
+		if err != nil {
+			return t.WithUnknownLayout()
+		}
+	case layout == nil && s.PartitionVerb != "":
+		return t.withUnknownPartitioning() // the statement shows that there are partitions
+	case layout != nil && !s.KeepsColumns && !samePartitioning(old, t, layout.Columns()):
+		if layout, err = layout.Rebind(changedNames(old, s.table.renames()), env); err != nil || t.ColumnsUnknown {
+			return t.withUnknownPartitioning()
+		}
+	}
+	u := *t
+	u.Layout, u.LayoutUnknown, u.PartitionColumns = layout, false, nil
+	return &u
+}
+
+// samePartitioning reports whether the partitioning columns, and what KEY() would mean, are as before.
+func samePartitioning(old, t *Table, columns []string) bool {
+	before, after := old.Env(0, nil), t.Env(0, nil)
+	return slices.Equal(before.Key, after.Key) && !slices.ContainsFunc(columns, func(name string) bool {
+		i, j := old.ColumnIndex(name), t.ColumnIndex(name)
+		return i < 0 || j < 0 || before.Columns[i] != after.Columns[j]
+	})
+}
+
+func changedNames(old *Table, renamed map[string]string) map[string]string {
+	changed := map[string]string{}
+	for _, c := range old.Columns {
+		if name, ok := renamed[strings.ToLower(c.Name)]; ok && name != c.Name {
+			changed[c.Name] = name
+		}
+	}
+	return changed
+}
+
+// watchedEvaluator remembers failures, to tell a server that is away from a
+// clause that cannot be followed.
+type watchedEvaluator struct {
+	inner partition.Evaluator
+	err   error
+}
+
+// evaluator returns nil if there is nothing to watch.
+func (w *watchedEvaluator) evaluator() partition.Evaluator {
+	if w.inner == nil {
+		return nil
+	}
+	return w
+}
+
+func (w *watchedEvaluator) Evaluate(exprs []string) ([]sql.NullString, error) {
+	values, err := w.inner.Evaluate(exprs)
+	w.err = errors.Join(w.err, err)
+	return values, err
+}
+
+// NewEvaluator evaluates partition bounds on q, in the time zone and sql_mode that q has then.
+func NewEvaluator(ctx context.Context, q Querier) partition.Evaluator {
+	return evaluatorFunc(func(exprs []string) (values []sql.NullString, err error) {
+		for chunk := range slices.Chunk(exprs, 1000) {
+			row, err := queryRow(ctx, q, "SELECT "+strings.Join(chunk, ", "), len(chunk))
+			if err != nil {
+				return nil, err
+			}
+			values = append(values, row...)
+		}
+		return values, nil
+	})
+}
+
+type evaluatorFunc func([]string) ([]sql.NullString, error)
+
+func (f evaluatorFunc) Evaluate(exprs []string) ([]sql.NullString, error) { return f(exprs) }

@@ -1,0 +1,143 @@
+package schema
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+)
+
+// Querier runs statements on one session that speaks utf8mb4. A server's
+// refusal must wrap go-mysql's *mysql.MyError.
+type Querier interface {
+	Query(ctx context.Context, sql string) ([][]sql.NullString, error)
+}
+
+// ErrNoTable means that the server has no table of that name. A view is not a table.
+var ErrNoTable = errors.New("no such table")
+
+// LoadTable reads a table's present definition, for which any privilege on the
+// table is enough. A definition that it cannot follow has ColumnsUnknown or LayoutUnknown set.
+func LoadTable(ctx context.Context, q Querier, name Name) (t *Table, err error) {
+	err = withReader(ctx, q, func(r *reader) error {
+		t, err = r.table(ctx, name)
+		return err
+	})
+	return t, err
+}
+
+// reader reads definitions from a session whose settings hide nothing in SHOW CREATE TABLE.
+type reader struct {
+	q       Querier
+	session Session
+}
+
+// hidingModes change how definitions are printed or how they read back.
+var hidingModes = ParseSQLMode("ANSI,NO_BACKSLASH_ESCAPES,POSTGRESQL,ORACLE,MSSQL,DB2,MAXDB," +
+	"NO_KEY_OPTIONS,NO_TABLE_OPTIONS,NO_FIELD_OPTIONS,MYSQL323,MYSQL40")
+
+// withReader calls read, and afterwards restores any setting that it had to change.
+func withReader(ctx context.Context, q Querier, read func(*reader) error) error {
+	const gipk = "show_gipk_in_create_table_and_information_schema"
+	row, err := queryRow(ctx, q, "SELECT @@version, @@lower_case_table_names, @@sql_mode /*!80030 , @@"+gipk+" */, 1", 4)
+	if err != nil {
+		return fmt.Errorf("reading the server's settings: %w", err)
+	}
+	r := &reader{q, Session{Version: ParseVersion(row[0].String), LowerCaseNames: row[1].String != "0"}}
+	var change, restore []string
+	if ParseSQLMode(row[2].String)&hidingModes != 0 {
+		change, restore = append(change, "sql_mode = ''"), append(restore, "sql_mode = "+literal(row[2].String))
+	}
+	if row[3].String == "0" {
+		change, restore = append(change, gipk+" = ON"), append(restore, gipk+" = OFF")
+	}
+	if change == nil {
+		return read(r)
+	}
+	if _, err := q.Query(ctx, "SET SESSION "+strings.Join(change, ", ")); err != nil {
+		return fmt.Errorf("preparing to read definitions: %w", err)
+	}
+	err = read(r)
+	_, restoreErr := q.Query(ctx, "SET SESSION "+strings.Join(restore, ", "))
+	return errors.Join(err, restoreErr)
+}
+
+func literal(text string) string { return fmt.Sprintf("_utf8mb4 x'%x'", text) }
+
+// queryRow returns the first row of a result that must have at least so many columns.
+func queryRow(ctx context.Context, q Querier, query string, columns int) ([]sql.NullString, error) {
+	rows, err := q.Query(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	if len(rows) == 0 || len(rows[0]) < columns {
+		return nil, fmt.Errorf("the server gave an incomplete answer to %.60s", query)
+	}
+	return rows[0], nil
+}
+
+func refusedWith(err error, codes ...uint16) bool {
+	var refusal *mysql.MyError
+	return errors.As(err, &refusal) && slices.Contains(codes, refusal.Code)
+}
+
+func (r *reader) table(ctx context.Context, name Name) (*Table, error) {
+	text, err := r.showCreate(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	t, err := r.parseDefinition(ctx, name, text)
+	if err != nil {
+		return nil, err
+	}
+	if t.Triggers, err = r.triggerNames(ctx, name); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (r *reader) showCreate(ctx context.Context, name Name) (string, error) {
+	row, err := queryRow(ctx, r.q, "SHOW CREATE TABLE "+name.sql(), 2)
+	isView := len(row) > 2
+	if isView || refusedWith(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR) {
+		return "", fmt.Errorf("%s: %w", name, ErrNoTable)
+	}
+	if err != nil {
+		return "", fmt.Errorf("reading the definition of %s: %w", name, err)
+	}
+	return row[1].String, nil
+}
+
+// parseDefinition builds a table from the text of SHOW CREATE TABLE.
+func (r *reader) parseDefinition(ctx context.Context, name Name, text string) (*Table, error) {
+	session := r.session
+	session.DB = name.DB
+	t := UnknownTable(name)
+	if s := ParseStatement(text, session); s.Kind == CreateTable {
+		watched := &watchedEvaluator{inner: NewEvaluator(ctx, r.q)}
+		if t = newTable(name, "", s, watched); watched.err != nil {
+			return nil, fmt.Errorf("reading the partition bounds of %s: %w", name, watched.err)
+		}
+	}
+	t.Definition = text
+	return t, nil
+}
+
+func (r *reader) triggerNames(ctx context.Context, table Name) (names []string, err error) {
+	// Plain literals let the server look the table up instead of reading every trigger.
+	quote := strings.NewReplacer(`'`, `''`, `\`, `\\`).Replace
+	rows, err := r.q.Query(ctx, "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = '"+
+		quote(table.DB)+"' AND EVENT_OBJECT_TABLE = '"+quote(table.Table)+"'")
+	if err != nil {
+		return nil, fmt.Errorf("reading the triggers of %s: %w", table, err)
+	}
+	for _, row := range rows {
+		names = append(names, row[0].String)
+	}
+	slices.Sort(names)
+	return names, nil
+}

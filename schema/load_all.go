@@ -1,0 +1,207 @@
+package schema
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"golang.org/x/sync/errgroup"
+)
+
+// LoadConfig says what Load reads.
+type LoadConfig struct {
+	Dial func(context.Context) (Conn, error)
+	// Admits chooses tables, views and, by a name without Table, databases. Nil admits all.
+	Admits func(Name) bool
+	// Workers is the most connections to use; 0 means 4.
+	Workers int
+}
+
+// Load reads a server's databases, tables, views and triggers. It is no
+// snapshot: an object that changes meanwhile is read before or after, or missed.
+// hidden has a sentence for each thing that the account's privileges may hide.
+func Load(ctx context.Context, c LoadConfig) (d *Dictionary, hidden []string, err error) {
+	if c.Admits == nil {
+		c.Admits = func(Name) bool { return true }
+	}
+	l := &loader{config: c}
+	if err := l.session(ctx, l.list); err != nil {
+		return nil, nil, err
+	}
+	if c.Workers <= 0 {
+		c.Workers = 4
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	for range min(c.Workers, (len(l.entries)+15)/16) {
+		group.Go(func() error { return l.session(groupCtx, l.work) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, nil, err
+	}
+	d = NewDictionary()
+	for _, e := range l.entries {
+		d.Put(e)
+	}
+	for _, trigger := range d.Triggers() {
+		if t := d.Table(trigger.Table); t != nil {
+			t.Triggers = append(t.Triggers, trigger.Name.Table)
+			slices.Sort(t.Triggers)
+		}
+	}
+	return d, l.hidden(), nil
+}
+
+type loader struct {
+	config LoadConfig
+	// entries are listed with their names only. Each is then completed by one worker.
+	entries                   []Entry
+	next                      atomic.Int64
+	grants                    []string
+	deniedTables, deniedViews atomic.Int64
+}
+
+func (l *loader) session(ctx context.Context, use func(context.Context, *reader) error) error {
+	conn, err := l.config.Dial(ctx)
+	if err != nil {
+		return err
+	}
+	err = withReader(ctx, conn, func(r *reader) error { return use(ctx, r) })
+	return errors.Join(err, conn.Close())
+}
+
+// listing yields a type, a database, a name, a table and a detail for every object.
+var listing = []string{
+	`SELECT 'database', SCHEMA_NAME, '', '', DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA`,
+	`SELECT IF(TABLE_TYPE = 'VIEW', 'view', 'table'), TABLE_SCHEMA, TABLE_NAME, TABLE_NAME, '' FROM information_schema.TABLES`,
+	`SELECT 'trigger', TRIGGER_SCHEMA, TRIGGER_NAME, EVENT_OBJECT_TABLE, ACTION_ORDER FROM information_schema.TRIGGERS`,
+}
+
+func (l *loader) list(ctx context.Context, r *reader) error {
+	for _, query := range listing {
+		rows, err := r.q.Query(ctx, query)
+		if err != nil {
+			return fmt.Errorf("listing the server's tables: %w", err)
+		}
+		for _, row := range rows {
+			name := Name{r.session.fold(row[1].String), r.session.fold(row[3].String)}
+			if name.DB != "information_schema" && name.DB != "performance_schema" && l.config.Admits(name) {
+				l.entries = append(l.entries, listed(ObjectType(row[0].String), name, row[2].String, row[4].String))
+			}
+		}
+	}
+	rows, err := r.q.Query(ctx, "SHOW GRANTS")
+	if err != nil && !refusedWith(err, mysql.ER_OPTION_PREVENTS_STATEMENT) {
+		return fmt.Errorf("reading the account's privileges: %w", err)
+	}
+	for _, row := range rows {
+		l.grants = append(l.grants, row[0].String)
+	}
+	return nil
+}
+
+func listed(objectType ObjectType, table Name, name, detail string) Entry {
+	switch objectType {
+	case DatabaseObject:
+		return Entry{Database: &Database{table.DB, canonicalCharset(detail)}}
+	case ViewObject:
+		return Entry{View: &View{Name: table}}
+	case TriggerObject:
+		order, _ := strconv.Atoi(detail)
+		return Entry{Trigger: &Trigger{Name: Name{table.DB, name}, Table: table, Order: order}}
+	default:
+		return Entry{Table: UnknownTable(table)}
+	}
+}
+
+func (l *loader) work(ctx context.Context, r *reader) error {
+	for {
+		i := int(l.next.Add(1)) - 1
+		if i >= len(l.entries) {
+			return nil
+		}
+		e := &l.entries[i]
+		err := r.complete(ctx, *e)
+		denied := refusedWith(err, mysql.ER_TABLEACCESS_DENIED_ERROR)
+		switch {
+		case denied && e.Table != nil:
+			l.deniedTables.Add(1)
+		case denied && e.View != nil:
+			l.deniedViews.Add(1)
+		case errors.Is(err, ErrNoTable) || refusedWith(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR,
+			mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_WRONG_OBJECT):
+			*e = Entry{} // dropped since it was listed
+		case err != nil:
+			return err
+		}
+	}
+}
+
+// complete reads the definition of a listed object.
+func (r *reader) complete(ctx context.Context, e Entry) error {
+	switch {
+	case e.Table != nil:
+		text, err := r.showCreate(ctx, e.Table.Name)
+		if err != nil {
+			return err
+		}
+		t, err := r.parseDefinition(ctx, e.Table.Name, text)
+		if err != nil {
+			return err
+		}
+		t.Definition = ""
+		*e.Table = *t
+	case e.View != nil:
+		row, err := queryRow(ctx, r.q, "SHOW CREATE VIEW "+e.View.Name.sql(), 2)
+		if err != nil {
+			return fmt.Errorf("reading view %s: %w", e.View.Name, err)
+		}
+		e.View.Definition = row[1].String
+	case e.Trigger != nil:
+		t := e.Trigger
+		row, err := queryRow(ctx, r.q, "SHOW CREATE TRIGGER "+t.Name.sql(), 5)
+		if err != nil {
+			return fmt.Errorf("reading trigger %s: %w", t.Name, err)
+		}
+		t.Definition, t.Session = row[2].String, r.session
+		t.Session.DB, t.Session.SQLMode = t.Name.DB, ParseSQLMode(row[1].String)
+		t.Session.ConnectionCollation = collations().ids[canonicalCharset(row[4].String)]
+	}
+	return nil
+}
+
+func (l *loader) hidden() (notes []string) {
+	if !l.holdsEverywhere("SELECT") && !l.holdsEverywhere("REFERENCES") {
+		notes = append(notes, "the account sees only the tables that it was granted; grant SELECT or REFERENCES on all that are replayed")
+	}
+	if n := l.deniedTables.Load(); n > 0 {
+		notes = append(notes, fmt.Sprintf("the definitions of %d tables are hidden; grant SELECT or REFERENCES on the whole table", n))
+	}
+	if n := l.deniedViews.Load(); n > 0 {
+		notes = append(notes, fmt.Sprintf("the definitions of %d views are hidden; grant SHOW VIEW and SELECT to record them", n))
+	}
+	if !l.holdsEverywhere("TRIGGER") {
+		notes = append(notes, "the account sees triggers only where it has the TRIGGER privilege; grant it to record them all")
+	}
+	return notes
+}
+
+// holdsEverywhere reports whether a privilege is granted on *.* and nowhere revoked.
+func (l *loader) holdsEverywhere(privilege string) (held bool) {
+	for _, grant := range l.grants {
+		verb, rest, _ := strings.Cut(grant, " ")
+		list, scope, _ := strings.Cut(rest, " ON ")
+		if list != "ALL PRIVILEGES" && !slices.Contains(strings.Split(list, ", "), privilege) {
+			continue
+		}
+		if verb == "REVOKE" {
+			return false
+		}
+		held = held || strings.HasPrefix(scope, "*.* ")
+	}
+	return held
+}

@@ -1,0 +1,269 @@
+package schema
+
+import (
+	"encoding/hex"
+	"math/big"
+	"strings"
+	"unicode/utf8"
+)
+
+// columnSpec is a column as written, before it inherits from its table.
+type columnSpec struct {
+	Column
+	old     string // the column that CHANGE or MODIFY replaces
+	first   bool
+	after   string
+	charset charsetSpec
+	binary  bool // the BINARY attribute: the character set's _bin collation
+	sized   bool // a length was given
+}
+
+// typeAliases gives the base type of each type's other names.
+var typeAliases = map[string]string{
+	"integer": "int", "int1": "tinyint", "int2": "smallint", "int3": "mediumint", "int4": "int", "int8": "bigint",
+	"middleint": "mediumint", "bool": "tinyint", "boolean": "tinyint", "serial": "bigint",
+	"dec": "decimal", "numeric": "decimal", "fixed": "decimal", "float4": "float", "float8": "double", "real": "double",
+	"character": "char", "nchar": "char", "nvarchar": "varchar", "varcharacter": "varchar",
+	"geometrycollection": "geomcollection",
+}
+
+// columnName reads a column's name, which 5.7 lets one qualify.
+func (p *parser) columnName() string {
+	p.take(".")
+	name := p.name()
+	for p.take(".") {
+		name = p.name()
+	}
+	return name
+}
+
+func (p *parser) column(old string) {
+	c := columnSpec{old: old, Column: Column{Name: p.columnName(), Nullable: true}}
+	serial := p.sees("SERIAL")
+	p.columnType(&c)
+	if c.Type == "timestamp" && p.session.ImplicitTimestamps {
+		c.Nullable = false
+	}
+	var inline inlineKeys
+	if serial {
+		c.Unsigned, c.Nullable, c.AutoIncrement, inline.unique = true, false, true, true
+	}
+	for !p.done() && !p.lost {
+		if !p.typeAttribute(&c) && !p.valueAttribute(&c) && !p.keyAttribute(&c, &inline) && !p.otherAttribute(&c) {
+			p.giveUp()
+		}
+	}
+	parts := []KeyPart{{Column: c.Name}}
+	if inline.primary {
+		p.addKey(Key{Primary: true, Unique: true, Parts: parts})
+	}
+	if inline.unique {
+		p.addKey(Key{Unique: true, Parts: parts})
+	}
+	p.stmt.table.columns = append(p.stmt.table.columns, c)
+}
+
+type inlineKeys struct{ primary, unique bool }
+
+func (p *parser) columnType(c *columnSpec) {
+	if p.take("NATIONAL") || p.peek().isAny("NCHAR", "NVARCHAR") {
+		c.charset.charset = "utf8mb3"
+	}
+	written := strings.ToLower(p.keyword())
+	c.Type = written
+	if base, ok := typeAliases[written]; ok {
+		c.Type = base
+	}
+	switch {
+	case written == "real" && p.session.SQLMode&modeRealAsFloat != 0:
+		c.Type = "float"
+	case written == "double":
+		p.take("PRECISION")
+	case c.Type == "char" && p.takeAny("VARYING", "VARCHAR", "VARCHARACTER"):
+		c.Type = "varchar"
+	case written == "long" && p.take("VARBINARY"):
+		c.Type = "mediumblob"
+	case written == "long":
+		c.Type = "mediumtext"
+		_ = p.takeAny("VARCHAR", "VARCHARACTER") || p.take("CHAR", "VARYING") || p.take("CHARACTER", "VARYING")
+	}
+	p.typeArguments(c)
+}
+
+func (p *parser) typeArguments(c *columnSpec) {
+	if c.Type == "enum" || c.Type == "set" {
+		p.list(func() { c.Values = append(c.Values, p.member()) })
+		return
+	}
+	scaled := false
+	if c.sized = p.take("("); c.sized {
+		c.Length = p.integer()
+		if scaled = p.take(","); scaled {
+			c.Scale = p.integer()
+		}
+		p.need(")")
+	}
+	switch c.Type {
+	case "tinyint", "smallint", "mediumint", "int", "bigint", "year":
+		c.Length = 0
+	case "time", "datetime", "timestamp":
+		c.Length, c.Scale = 0, c.Length
+	case "float":
+		if !scaled {
+			if c.Length > 24 { // bits of precision
+				c.Type = "double"
+			}
+			c.Length = 0
+		}
+	case "decimal":
+		if c.Length == 0 {
+			c.Length = 10
+		}
+	case "char", "binary", "bit":
+		if !c.sized {
+			c.Length = 1
+		}
+	case "vector":
+		if !c.sized {
+			c.Length = 2048
+		}
+	case "double", "date", "json", "varchar", "varbinary":
+	default:
+		p.lost = p.lost || lobRank(c.Type) < 0 && !isGeometry(c.Type)
+	}
+}
+
+// member reads one member of an enum or set.
+func (p *parser) member() string {
+	t := p.next()
+	if t.kind == stringToken {
+		return t.text
+	}
+	var radix, digits string
+	if t.isAny("x", "b") {
+		radix, digits = strings.ToLower(t.text), p.next().text
+	} else if len(t.text) > 2 && t.text[0] == '0' {
+		radix, digits = t.text[1:2], t.text[2:]
+	}
+	var value []byte
+	var ok bool
+	switch radix {
+	case "x":
+		var err error
+		value, err = hex.DecodeString(strings.Repeat("0", len(digits)%2) + digits)
+		ok = err == nil
+	case "b":
+		var n *big.Int
+		if n, ok = new(big.Int).SetString("0"+digits, 2); ok && n.Sign() >= 0 {
+			value = n.FillBytes(make([]byte, (len(digits)+7)/8))
+		}
+	}
+	p.lost = p.lost || !ok
+	if !utf8.Valid(value) { // no text can hold it, so it stays a literal
+		return "0x" + hex.EncodeToString(value)
+	}
+	return string(value)
+}
+
+func (p *parser) typeAttribute(c *columnSpec) bool {
+	switch {
+	case p.charsetOption(&c.charset) || p.take("SIGNED"):
+	case p.takeAny("UNSIGNED", "ZEROFILL"):
+		c.Unsigned = c.Type != "year"
+	case p.take("BINARY"):
+		c.binary = true
+	case p.take("ASCII"):
+		c.charset.charset = "latin1"
+	case p.take("UNICODE"):
+		c.charset.charset = "ucs2"
+	case p.take("BYTE"):
+		c.charset.charset = binaryCollation
+	default:
+		return false
+	}
+	return true
+}
+
+func (p *parser) valueAttribute(c *columnSpec) bool {
+	switch {
+	case p.take("NULL"):
+		c.Nullable = true
+	case p.take("NOT", "NULL"):
+		c.Nullable = false
+	case p.take("DEFAULT"):
+		c.HasDefault = p.defaultValue()
+	case p.take("ON", "UPDATE"):
+		c.OnUpdate = p.defaultValue()
+	case p.take("AUTO_INCREMENT"):
+		c.AutoIncrement, c.Nullable = true, false
+	case p.take("AS") || p.take("GENERATED", "ALWAYS", "AS"):
+		p.skip()
+		c.Generated = Virtual
+	case p.take("STORED"):
+		c.Generated = Stored
+	default:
+		return p.take("VIRTUAL")
+	}
+	return true
+}
+
+// defaultValue passes a literal, a function or an expression, and reports whether it is other than NULL.
+func (p *parser) defaultValue() bool {
+	if p.take("NULL") || p.take(`\`, "N") {
+		return false
+	}
+	p.takeAny("+", "-")
+	first := p.peek()
+	p.skip()
+	if first.kind == wordToken {
+		// After an introducer such as _utf8mb4 may come x'41', 0x41 or a string.
+		if first.text[0] == '_' && p.peek().kind == wordToken {
+			p.next()
+		}
+		if p.sees("(") {
+			p.skip()
+		}
+	}
+	for p.peek().kind == stringToken {
+		p.next()
+	}
+	return true
+}
+
+func (p *parser) keyAttribute(c *columnSpec, inline *inlineKeys) bool {
+	switch {
+	case p.take("PRIMARY", "KEY") || p.take("KEY"):
+		inline.primary = true
+	case p.take("UNIQUE"):
+		p.take("KEY")
+		inline.unique = true
+	case p.take("SERIAL", "DEFAULT", "VALUE"):
+		c.AutoIncrement, c.Nullable, inline.unique = true, false, true
+	case p.sees("REFERENCES") && p.session.atLeast(90000):
+		p.foreignKey("", Key{Parts: []KeyPart{{Column: c.Name}}})
+	case p.sees("REFERENCES"): // older servers ignore it
+		p.referencesClause()
+	default:
+		return false
+	}
+	return true
+}
+
+func (p *parser) otherAttribute(c *columnSpec) bool {
+	switch {
+	case p.takeAny("VISIBLE", "INVISIBLE"):
+		c.Invisible = p.at(-1).is("INVISIBLE")
+	case p.take("FIRST"):
+		c.first = true
+	case p.take("AFTER"):
+		c.after = p.name()
+	case p.takeAny("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID", "ENGINE_ATTRIBUTE", "SECONDARY_ENGINE_ATTRIBUTE", "CHECK"):
+		p.take("=")
+		p.skip()
+	case p.take("CONSTRAINT"):
+		p.skipTo("CHECK")
+	default:
+		return p.take("ENFORCED") || p.take("NOT", "ENFORCED") || p.take("NOT", "SECONDARY")
+	}
+	return true
+}

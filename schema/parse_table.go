@@ -1,0 +1,297 @@
+package schema
+
+import "strings"
+
+// tableSpec is what a CREATE or ALTER TABLE asks for. CREATE is read as an
+// ALTER of a table that has nothing yet.
+type tableSpec struct {
+	columns     []columnSpec // added, changed and modified, in the order written
+	keys        []Key        // a Name may be empty
+	foreignKeys []ForeignKey // a Name may be empty, and so may ParentColumns
+	edits       []columnEdit
+	keyRenames  [][2]string
+
+	droppedColumns, droppedKeys, droppedForeignKeys, droppedConstraints []string
+
+	engine  string
+	charset charsetSpec
+	convert *charsetSpec // CONVERT TO
+	// lost means that some part was not understood.
+	lost bool
+}
+
+// columnEdit changes a column without defining it anew.
+type columnEdit struct {
+	column string
+	apply  func(*Column)
+}
+
+func (p *parser) tableSubject(kind Kind) {
+	p.stmt.Kind = kind
+	p.object(TableObject)
+}
+
+func (p *parser) createTable() {
+	p.stmt.Temporary = p.take("TEMPORARY")
+	p.take("EXTERNAL")
+	p.need("TABLE")
+	p.condition()
+	p.tableSubject(CreateTable)
+	spec := &tableSpec{}
+	p.stmt.table = spec
+	if p.take("LIKE") || p.take("(", "LIKE") {
+		p.stmt.Like = p.reference(TableObject, inDefaultDB, p.session.DB).Name
+		return
+	}
+	if p.sees("(") && !p.seesQuery() {
+		p.elements()
+	}
+	for !p.done() && !p.lost {
+		switch from := p.pos; {
+		case p.take("START", "TRANSACTION"):
+			p.stmt.StartsTransaction, p.stmt.marks.startTransaction = true, span{from, p.pos}
+		case p.seesQuery():
+			// Row format would have logged the columns and the rows instead.
+			p.stmt.Kind = DataChange
+			return
+		case p.sees("PARTITION", "BY"):
+			p.next()
+			for !p.done() && !p.seesQuery() && !p.sees("START", "TRANSACTION") {
+				p.skip()
+			}
+			p.partitionClause(span{from, p.pos})
+		case p.take(","):
+		case !p.tableOption():
+			spec.lost = true
+			p.skip()
+		}
+	}
+}
+
+func (p *parser) seesQuery() bool {
+	i := 0
+	for p.at(i).is("(") {
+		i++
+	}
+	t := p.at(i)
+	return t.isAny("SELECT", "WITH", "TABLE") || t.is("VALUES") && p.at(i+1).is("ROW")
+}
+
+// elements reads the columns and keys in parentheses.
+func (p *parser) elements() {
+	p.list(func() { p.part(p.find(",", ")"), p.element) })
+}
+
+// part reads one part of a definition. If it is not understood, the statement still is.
+func (p *parser) part(end int, read func()) {
+	if !p.within(end, read) {
+		p.stmt.table.lost = true
+	}
+}
+
+func (p *parser) element() {
+	if p.peek().isAny("CONSTRAINT", "PRIMARY", "UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK") {
+		p.constraint()
+	} else {
+		p.column("")
+	}
+}
+
+func (p *parser) partitionClause(s span) {
+	p.stmt.PartitionClause = p.source(s)
+	p.stmt.PartitionVerb = strings.ToUpper(p.tokens[s.from].text)
+	p.stmt.marks.partition = s
+}
+
+// plainOptions are the table options that take one value and change nothing that a Table holds.
+var plainOptions = strings.Fields(`AUTOEXTEND_SIZE AUTO_INCREMENT AVG_ROW_LENGTH CHECKSUM TABLE_CHECKSUM COMMENT
+	COMPRESSION CONNECTION DELAY_KEY_WRITE ENCRYPTION ENGINE_ATTRIBUTE INSERT_METHOD KEY_BLOCK_SIZE MAX_ROWS
+	MIN_ROWS PACK_KEYS PASSWORD ROW_FORMAT SECONDARY_ENGINE SECONDARY_ENGINE_ATTRIBUTE STATS_AUTO_RECALC
+	STATS_PERSISTENT STATS_SAMPLE_PAGES TABLESPACE STORAGE`)
+
+func (p *parser) tableOption() bool {
+	switch {
+	case p.take("DEFAULT") || p.charsetOption(&p.stmt.table.charset):
+	case p.take("ENGINE"):
+		p.take("=")
+		p.stmt.table.engine = canonicalEngine(p.nameOrString())
+	case p.take("UNION"):
+		p.take("=")
+		if !p.take("(", ")") {
+			p.list(func() { p.addReference(p.reference(TableObject, inDefaultDB, p.session.DB).Name) })
+		}
+	case p.takeAny(plainOptions...) || p.take("DATA", "DIRECTORY") || p.take("INDEX", "DIRECTORY"):
+		p.take("=")
+		p.next()
+	default:
+		return false
+	}
+	return true
+}
+
+const innoDB = "InnoDB"
+
+func canonicalEngine(name string) string {
+	switch upper := strings.ToUpper(name); upper {
+	case "INNODB", "INNOBASE":
+		return innoDB
+	case "MYISAM":
+		return "MyISAM"
+	case "HEAP":
+		return "MEMORY"
+	case "MERGE", "MRG_MYISAM":
+		return "MRG_MyISAM"
+	case "NDB", "NDBCLUSTER":
+		return "ndbcluster"
+	default:
+		return upper
+	}
+}
+
+// constraint reads a key, a foreign key or a check.
+func (p *parser) constraint() {
+	var symbol string
+	if p.take("CONSTRAINT") && !p.peek().isAny("PRIMARY", "UNIQUE", "FOREIGN", "CHECK") {
+		symbol = p.name()
+		if p.sees("FOREIGN") {
+			p.markConstraint()
+		}
+	}
+	if p.take("CHECK") {
+		p.pos = p.end
+		return
+	}
+	foreign := p.take("FOREIGN")
+	key := p.keyHead()
+	p.keyParts(&key)
+	if foreign {
+		p.foreignKey(symbol, key)
+		return
+	}
+	if key.Name == "" {
+		key.Name = symbol
+	}
+	p.addKey(key)
+	p.pos = p.end // index options change nothing that a Key holds
+}
+
+// markConstraint marks the name just read as that of a foreign key.
+func (p *parser) markConstraint() {
+	if p.stmt.marks.constraints == nil {
+		p.stmt.marks.constraints = map[int]string{}
+	}
+	p.stmt.marks.constraints[p.pos-1] = p.at(-1).text
+}
+
+// keyHead reads a key's kind and name.
+func (p *parser) keyHead() (key Key) {
+	key.Primary = p.take("PRIMARY")
+	key.Unique = key.Primary || p.take("UNIQUE")
+	key.Search = p.takeAny("FULLTEXT", "SPATIAL")
+	p.takeAny("KEY", "INDEX")
+	if !p.peek().isAny("(", "USING") {
+		key.Name = p.name()
+	}
+	if p.takeAny("USING", "TYPE") {
+		p.next()
+	}
+	return key
+}
+
+func (p *parser) keyParts(key *Key) {
+	p.list(func() {
+		var part KeyPart
+		if p.sees("(") {
+			p.skip()
+		} else if part.Column = p.name(); p.take("(") {
+			part.Prefix = p.integer()
+			p.need(")")
+		}
+		p.take("ASC")
+		part.Descending = p.take("DESC") && p.session.atLeast(80000) // 5.7 ignores it
+		key.Parts = append(key.Parts, part)
+	})
+}
+
+const primaryName = "PRIMARY"
+
+func (p *parser) addKey(key Key) {
+	if key.Primary {
+		key.Name = primaryName
+	}
+	p.stmt.table.keys = append(p.stmt.table.keys, key)
+}
+
+// foreignKey reads from REFERENCES on. key is the index that the server adds unless another serves.
+func (p *parser) foreignKey(symbol string, key Key) {
+	fk := p.referencesClause()
+	fk.Name = symbol
+	for _, part := range key.Parts {
+		fk.Columns = append(fk.Columns, part.Column)
+	}
+	if symbol != "" {
+		key.Name = symbol
+	}
+	key.Implicit = true
+	p.addKey(key)
+	p.addReference(fk.Parent)
+	p.stmt.table.foreignKeys = append(p.stmt.table.foreignKeys, fk)
+}
+
+func (p *parser) referencesClause() (fk ForeignKey) {
+	p.need("REFERENCES")
+	// A parent is looked up beside its child, wherever the statement has moved that so far.
+	child := Object{TableObject, p.stmt.Objects[0].Name}
+	if len(p.stmt.Renames) > 0 {
+		child.Name = p.stmt.Renames[0].To
+	}
+	ref := p.reference(TableObject, inSubjectDB, child.Name.DB)
+	ref.subject, fk.Parent = child, ref.Name
+	if p.sees("(") {
+		fk.ParentColumns = p.names()
+	}
+	matches := p.take("MATCH") && p.takeAny("FULL", "PARTIAL", "SIMPLE")
+	for p.take("ON") {
+		if p.keyword() == "DELETE" {
+			fk.OnDelete = p.referenceAction()
+		} else {
+			fk.OnUpdate = p.referenceAction()
+		}
+	}
+	if matches && !p.session.atLeast(80000) && fk.OnDelete+fk.OnUpdate != "" {
+		// MATCH makes 5.7 ignore the actions, unless an ALTER happens to run in place.
+		fk.OnDelete, fk.OnUpdate = "", ""
+		p.stmt.table.lost = p.stmt.table.lost || p.stmt.Kind == AlterTable
+	}
+	return fk
+}
+
+func (p *parser) referenceAction() string {
+	switch {
+	case p.take("CASCADE"):
+		return "CASCADE"
+	case p.take("SET"):
+		return "SET " + p.keyword()
+	case !p.take("RESTRICT"):
+		p.need("NO", "ACTION")
+	}
+	return ""
+}
+
+func (p *parser) createIndex() {
+	p.stmt.table = &tableSpec{}
+	key := p.keyHead()
+	p.need("ON")
+	p.tableSubject(AlterTable)
+	p.part(p.end, func() {
+		p.keyParts(&key)
+		p.addKey(key)
+		p.pos = p.end
+	})
+}
+
+func (p *parser) dropIndex() {
+	p.stmt.table = &tableSpec{droppedKeys: []string{p.name()}}
+	p.need("ON")
+	p.tableSubject(AlterTable)
+}

@@ -1,0 +1,293 @@
+package schema
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// span is the tokens from one index up to another.
+type span struct{ from, to int }
+
+// role says how the server finds the database of a name.
+type role uint8
+
+const (
+	inDefaultDB role = iota
+	// inSubjectDB: beside the child table, or the stored program, that names it.
+	inSubjectDB
+	// columnQualifier is db.table in db.table.column. The table may be an alias.
+	columnQualifier
+	// omittedName is the database that an ALTER DATABASE leaves unsaid.
+	omittedName
+)
+
+// reference is a name in a statement, from token first to token last.
+type reference struct {
+	Object
+	role        role
+	subject     Object // for inSubjectDB; zero is the statement's first object
+	first, last int
+	// aliasAfter is the token after which a table in a query could take an
+	// alias, if it has none. Its old name then keeps column references working.
+	aliasAfter int
+}
+
+// item is one of the comma-separated items of a DROP, RENAME or ANALYZE.
+type item struct {
+	span
+	objects []Object
+}
+
+// marks are the places that Rewrite may change.
+type marks struct {
+	references                               []reference
+	items                                    []item
+	partition, startTransaction, eventStatus span
+	// constraints are the names of foreign keys, by token.
+	constraints map[int]string
+	// currentUser is the account of a DEFINER = CURRENT_USER.
+	currentUser span
+	hasDefiner  bool
+	ifExists    int
+}
+
+// Rewrite says what to change in a statement. The zero value changes nothing.
+type Rewrite struct {
+	// Rename gives an object's name on the target. A view is asked for as a
+	// table where the statement does not tell.
+	Rename func(Object) Name
+	// DB is the default database under which the result will run, "" for none.
+	// It counts only with Rename. Names are qualified where they would
+	// otherwise be looked up in the wrong database.
+	DB string
+	// Keep chooses among the objects of DROP TABLE, DROP VIEW, RENAME TABLE,
+	// ANALYZE, OPTIMIZE and REPAIR. A pair of RENAME stays if both names do.
+	Keep func(Object) bool
+	// IfExists adds IF EXISTS to a DROP of something in a database.
+	IfExists bool
+	// CutStartTransaction turns CREATE TABLE ... START TRANSACTION into a plain CREATE TABLE.
+	CutStartTransaction bool
+	// CutPartitionClause removes the partition clause of a CREATE or ALTER TABLE.
+	CutPartitionClause bool
+	// DisableEvent makes CREATE and ALTER EVENT leave the event disabled, as on
+	// a replica, in the words of a server of TargetVersion (80402; 0 is the newest).
+	DisableEvent  bool
+	TargetVersion int
+	// Definer is an account as SQL, `user`@`host`. It takes the place of
+	// DEFINER = CURRENT_USER, and is written into an ALTER EVENT that has no
+	// definer, which would otherwise get the account that replays it.
+	Definer string
+}
+
+// Rewrite splices changes into original, the statement's bytes as logged, and
+// leaves every other byte alone. charset is the client character set that they
+// are in, such as "gbk". The result is in it too: send it as it is, under the
+// logged session state.
+func (s *Statement) Rewrite(original []byte, charset string, r Rewrite) ([]byte, error) {
+	e := editor{stmt: s, edits: map[int]edit{}}
+	if s.Session.LowerCaseNames {
+		e.folded = lex(s.Text, s.Session, nil)
+	}
+	if err := e.plan(r); err != nil {
+		return nil, err
+	}
+	if len(e.edits) == 0 {
+		return original, nil
+	}
+	// Changes are planned on tokens, which are the same in every character set.
+	charset = canonicalCharset(charset)
+	tokens := lex(string(original), s.Session, leadBytes(charset))
+	if !slices.EqualFunc(tokens, lex(s.Text, s.Session, nil), func(a, b token) bool { return a.kind == b.kind }) {
+		return nil, fmt.Errorf("cannot rewrite the statement: its %s bytes do not read like its UTF-8 text", charset)
+	}
+	return e.splice(original, tokens, charset)
+}
+
+// edit changes one token. Its texts are UTF-8.
+type edit struct {
+	before, after string
+	// replace means that the token gives way to text.
+	replace bool
+	text    string
+	// alias is a token to copy as this one's alias, or 0.
+	alias int
+}
+
+type editor struct {
+	stmt  *Statement
+	edits map[int]edit
+	// folded holds the statement's tokens if its server folded names, else nil.
+	folded []token
+}
+
+// unfolded reports whether a name is spelled otherwise than its server stored
+// and logged it. A target that tells case apart would take it for another.
+func (e *editor) unfolded(i int) bool {
+	return e.folded != nil && e.folded[i].text != e.stmt.Session.fold(e.folded[i].text)
+}
+
+func (e *editor) change(i int, change func(*edit)) {
+	ed := e.edits[i]
+	change(&ed)
+	e.edits[i] = ed
+}
+
+func (e *editor) replace(i int, text string) {
+	e.change(i, func(ed *edit) { ed.replace, ed.text = true, text })
+}
+
+func (e *editor) appendTo(i int, text string) { e.change(i, func(ed *edit) { ed.after += text }) }
+
+func (e *editor) cut(s span) {
+	for i := s.from; i < s.to; i++ {
+		e.edits[i] = edit{replace: true}
+	}
+}
+
+func (e *editor) isCut(i int) bool { return e.edits[i].replace && e.edits[i].text == "" }
+
+func (e *editor) plan(r Rewrite) error {
+	s, m := e.stmt, e.stmt.marks
+	if r.Rename != nil {
+		for _, ref := range m.references {
+			e.rename(ref, r)
+		}
+		// The target derives these names from its own name for the table.
+		for i, name := range m.constraints {
+			from, to := s.Objects[0].Name, r.Rename(s.Objects[0])
+			if suffix, ok := strings.CutPrefix(name, generatedPrefix(from)); ok && to.Table != from.Table {
+				e.replace(i, backquoted(generatedPrefix(to)+suffix))
+			}
+		}
+	}
+	if r.IfExists && !s.Conditional && m.ifExists > 0 {
+		e.appendTo(m.ifExists-1, " IF EXISTS ")
+	}
+	if r.Definer != "" {
+		e.definer(r.Definer)
+	}
+	if r.CutStartTransaction {
+		e.cut(m.startTransaction)
+	}
+	if r.CutPartitionClause {
+		if s.PartitionOnly {
+			return errors.New("cannot cut the partition clause: it is all that the statement does")
+		}
+		e.cut(m.partition)
+	}
+	if r.DisableEvent && (s.Kind == CreateEvent || s.Kind == AlterEvent) {
+		status := " DISABLE ON SLAVE "
+		if (Session{Version: r.TargetVersion}).atLeast(80200) {
+			status = " DISABLE ON REPLICA "
+		}
+		e.cut(m.eventStatus)
+		e.appendTo(m.eventStatus.from-1, status)
+	}
+	if r.Keep != nil && len(m.items) > 0 {
+		return e.keep(r.Keep)
+	}
+	return nil
+}
+
+func (e *editor) definer(account string) {
+	switch m := e.stmt.marks; {
+	case m.currentUser != span{}:
+		e.cut(m.currentUser)
+		e.appendTo(m.currentUser.from-1, account+" ")
+	case !m.hasDefiner && (e.stmt.Kind == AlterEvent || e.stmt.Kind == CreateEvent):
+		e.appendTo(0, " DEFINER="+account)
+	}
+}
+
+func (e *editor) keep(keep func(Object) bool) error {
+	kept := false
+	for i, it := range e.stmt.marks.items {
+		leave := slices.ContainsFunc(it.objects, func(o Object) bool { return !keep(o) })
+		if i > 0 && (leave || !kept) {
+			e.cut(span{it.from - 1, it.from}) // the comma
+		}
+		if leave {
+			e.cut(it.span)
+		}
+		kept = kept || !leave
+	}
+	if !kept {
+		return errors.New("cannot rewrite the statement: none of its objects is kept")
+	}
+	return nil
+}
+
+func (e *editor) rename(ref reference, r Rewrite) {
+	to := r.Rename(ref.Object)
+	if ref.role == omittedName {
+		e.appendTo(ref.first-1, " "+backquoted(to.DB)+" ")
+		return
+	}
+	if ref.Type == DatabaseObject || ref.first < ref.last {
+		if to.DB != ref.Name.DB || e.unfolded(ref.first) {
+			e.replace(ref.first, backquoted(to.DB))
+		}
+	} else if to.DB != e.lookupDB(ref, r) {
+		e.change(ref.first, func(ed *edit) { ed.before = backquoted(to.DB) + "." })
+	}
+	respell := (ref.Type == TableObject || ref.Type == ViewObject) && e.unfolded(ref.last)
+	if (to.Table != ref.Name.Table || respell) && ref.role != columnQualifier {
+		e.replace(ref.last, backquoted(to.Table))
+		if ref.aliasAfter > 0 {
+			e.change(ref.aliasAfter, func(ed *edit) { ed.alias = ref.last })
+		}
+	}
+}
+
+// lookupDB is where the target will look for a name that has no database.
+func (e *editor) lookupDB(ref reference, r Rewrite) string {
+	switch {
+	case ref.role != inSubjectDB:
+		return r.DB
+	case ref.subject != Object{}:
+		return r.Rename(ref.subject).DB
+	}
+	return r.Rename(e.stmt.Objects[0]).DB
+}
+
+// splice copies what lies between tokens, so version comments stay balanced whatever is cut.
+func (e *editor) splice(original []byte, tokens []token, charset string) (out []byte, err error) {
+	add := func(piece []byte) {
+		// Two quoted names that touch would read as one.
+		if bytes.HasSuffix(out, []byte("`")) && bytes.HasPrefix(piece, []byte("`")) {
+			out = append(out, ' ')
+		}
+		out = append(out, piece...)
+	}
+	write := func(text string) {
+		encoded, encodeErr := encode(text, charset)
+		add([]byte(encoded))
+		err = errors.Join(err, encodeErr)
+	}
+	copied := 0
+	for i, t := range tokens {
+		ed := e.edits[i]
+		if gap := original[copied:t.start]; !e.isCut(i) || !e.isCut(i-1) || len(bytes.TrimSpace(gap)) > 0 {
+			out = append(out, gap...)
+		}
+		if e.isCut(i) && !e.isCut(i+1) && len(out) > 0 && isWordByte(out[len(out)-1]) {
+			write(" ") // or the neighbours could run together
+		}
+		write(ed.before)
+		if ed.replace {
+			write(ed.text)
+		} else {
+			add(original[t.start:t.end])
+		}
+		if ed.alias > 0 {
+			write(" AS ")
+			out = append(out, original[tokens[ed.alias].start:tokens[ed.alias].end]...)
+		}
+		write(ed.after)
+		copied = t.end
+	}
+	return append(out, original[copied:]...), err
+}
