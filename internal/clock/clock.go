@@ -1,0 +1,17 @@
+// Package clock waits under a context.
+package clock
+
+import (
+	"context"
+	"time"
+)
+
+// Sleep returns nil once d has passed, or the cause of ctx's end.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -1,0 +1,75 @@
+// Package db connects to MySQL servers and quotes what is sent to them.
+package db
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+)
+
+// Server is where a MySQL server, or each member of a cluster, listens and the
+// account to use there.
+type Server struct {
+	endpoints []endpoint
+	user      string
+	// password is behind a pointer so that fmt cannot print it with a struct that holds a Server.
+	password *string
+	// doubt ends the error for a refused login.
+	doubt    string
+	security *security
+	url      string
+	// session is run on every new connection.
+	session []string
+	// accepts must all pass for a member to be used.
+	accepts []func(context.Context, *Conn) error
+	// lastGood indexes endpoints. Copies share it, so that one failover serves them all.
+	lastGood *atomic.Int32
+}
+
+// An endpoint is where one member listens.
+type endpoint struct {
+	network, address string
+	// host is the name that its certificate should bear.
+	host string
+}
+
+// WithSession returns the server with a statement that every connection from Dial runs first.
+func (s Server) WithSession(statement string) Server {
+	s.session = append(slices.Clip(s.session), statement)
+	return s
+}
+
+// Members returns a server for each address, in the URL's order. They keep the
+// session statements, but not the conditions given to Choose.
+func (s Server) Members() []Server {
+	members := make([]Server, len(s.endpoints))
+	for i, to := range s.endpoints {
+		members[i] = s
+		members[i].endpoints, members[i].accepts, members[i].lastGood = []endpoint{to}, nil, new(atomic.Int32)
+	}
+	return members
+}
+
+// Choose returns the server with one more condition on its members. Dial and
+// DialRaw try them in turn, the last good one first, until accept returns nil,
+// and otherwise return the members' errors joined.
+func (s Server) Choose(accept func(context.Context, *Conn) error) Server {
+	s.accepts, s.lastGood = append(slices.Clip(s.accepts), accept), new(atomic.Int32)
+	return s
+}
+
+// String names the server without its password.
+func (s Server) String() string {
+	addresses := make([]string, len(s.endpoints))
+	for i, to := range s.endpoints {
+		addresses[i] = to.address
+	}
+	return s.user + "@" + strings.Join(addresses, ",")
+}
+
+// URL returns the URL that ParseURL was given, with its options but without its password.
+func (s Server) URL() string { return s.url }
+
+// GoString keeps the password out of %#v.
+func (s Server) GoString() string { return s.String() }
