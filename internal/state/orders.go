@@ -1,0 +1,84 @@
+package state
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/partwise/partwise/internal/db"
+)
+
+// The control table holds orders: what other processes ask of a job, and its
+// leader's answers. They are written without the lease. These are the ones that Status reads.
+const (
+	OrderPaused = "paused"
+	OrderSealed = "sealed"
+	// OrderSkip starts the name of each order to leave out a transaction. The transaction's name follows.
+	OrderSkip = "skip "
+)
+
+// Orders are a job's unexpired orders, by name.
+type Orders map[string]json.RawMessage
+
+// ReadOrders leaves out the skip orders, which stay for good as the record, unless skips is set.
+func ReadOrders(ctx context.Context, conn *db.Conn, job string, skips bool) (Orders, error) {
+	query := "SELECT name, data FROM _partwise.control WHERE job = " + text(job) + " AND (expires_at IS NULL OR expires_at > UTC_TIMESTAMP(6))"
+	if !skips {
+		query += " AND name NOT LIKE '" + OrderSkip + "%'"
+	}
+	rows, err := conn.Query(ctx, query+allRows)
+	orders := make(Orders, len(rows))
+	for _, row := range rows {
+		orders[row[0].String] = json.RawMessage(row[1].String)
+	}
+	return orders, explain(err)
+}
+
+// PutOrder adds or replaces an order, and commits. It expires after life, unless that is 0.
+func PutOrder(ctx context.Context, conn *db.Conn, job, name string, data json.RawMessage, life time.Duration) error {
+	expires := "NULL"
+	if life > 0 {
+		expires = fmt.Sprintf("UTC_TIMESTAMP(6) + INTERVAL %d MICROSECOND", life.Microseconds())
+	}
+	return changeOrder(ctx, conn, fmt.Sprintf("REPLACE INTO _partwise.control VALUES (%s, %s, %s, %s)", text(job), binaryText(name), db.Bytes(data), expires))
+}
+
+// DeleteOrder removes an order, if it is there, and commits.
+func DeleteOrder(ctx context.Context, conn *db.Conn, job, name string) error {
+	return changeOrder(ctx, conn, "DELETE FROM _partwise.control WHERE job = "+text(job)+" AND name = "+binaryText(name))
+}
+
+// changeOrder commits itself, since the target's autocommit may be off.
+func changeOrder(ctx context.Context, conn *db.Conn, statement string) error {
+	return explain(conn.ExecAll(ctx, statement, "COMMIT AND NO CHAIN NO RELEASE"))
+}
+
+// Connect opens a session on the target whose settings are as this package's functions expect.
+func Connect(ctx context.Context, target db.Server) (*db.Conn, error) {
+	opened, err := open(ctx, target, "")
+	if err != nil {
+		return nil, explain(err)
+	}
+	return opened.Conn, nil
+}
+
+// readOrders adds what the orders and the pending tables say.
+func (s *Status) readOrders(ctx context.Context, conn *db.Conn, job string) error {
+	orders, err := ReadOrders(ctx, conn, job, true)
+	if err != nil {
+		return err
+	}
+	s.Paused, s.Sealed = orders[OrderPaused] != nil, orders[OrderSealed] != nil
+	for _, name := range slices.Sorted(maps.Keys(orders)) {
+		if transaction, ok := strings.CutPrefix(name, OrderSkip); ok {
+			s.Skipped = append(s.Skipped, transaction)
+		}
+	}
+	s.CopyingTables, err = pendingNames(ctx, conn, text(job))
+	s.Consistent = s.Consistent && len(s.CopyingTables) == 0
+	return err
+}
