@@ -1,0 +1,32 @@
+package route
+
+import (
+	"strings"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/conflict"
+	"github.com/partwise/partwise/internal/rowkey"
+)
+
+// Key names the first row of an event by its key. Other values are never shown.
+func (r *Route) Key(rows *binlog.Rows) string {
+	key := conflict.Identity(r.Target)
+	if key == nil {
+		return "none; partwise decode shows the row"
+	}
+	var cells []binlog.Cell
+	for row := range rows.All() {
+		if cells = row.Before.Cells(nil); rows.Op == binlog.Insert {
+			cells = row.After.Cells(nil)
+		}
+		break
+	}
+	var parts []string
+	for _, part := range key.Parts {
+		i := r.Target.ColumnIndex(part.Column)
+		if at := r.Positions[i]; at >= 0 && cells[at].State == binlog.Set {
+			parts = append(parts, part.Column+"="+rowkey.ShowCell(&r.Logged.Columns[at], r.Target.Columns[i], cells[at]))
+		}
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,262 @@
+package sqlwriter
+
+import (
+	"fmt"
+	"iter"
+	"math/big"
+	"strconv"
+	"strings"
+
+	"github.com/partwise/partwise/binlog"
+)
+
+// JSON text loses the types of scalars, and the server's parser rounds some
+// doubles. So a document goes as text wherever that is exact, and as calls of
+// JSON_ARRAY and JSON_OBJECT with typed SQL values elsewhere.
+
+// pieceSize bounds the text of a piece of a document, so that no text is ever
+// too long where the binary form is not.
+const pieceSize = 64 << 10
+
+// document writes an expression of type JSON.
+func (e *encoder) document(raw []byte) error {
+	j, err := binlog.ParseJSON(raw)
+	if err != nil {
+		return err
+	}
+	if text, ok := appendExactJSON(nil, j); ok {
+		e.parsed(text)
+		return nil
+	}
+	if isContainer(j) {
+		return e.container(j)
+	}
+	e.sql("JSON_EXTRACT(JSON_ARRAY(")
+	err = e.argument(j)
+	e.sql("),'$[0]')")
+	return err
+}
+
+func (e *encoder) parsed(text []byte) {
+	e.sql("CAST(")
+	e.literal("utf8mb4", text)
+	e.sql(" AS JSON)")
+}
+
+// argument writes a value as the JSON functions take it.
+func (e *encoder) argument(j binlog.JSON) error {
+	switch j.Kind() {
+	case binlog.JSONNull:
+		e.sql("NULL")
+	case binlog.JSONBool:
+		e.buf = strconv.AppendBool(e.buf, j.Bool())
+	case binlog.JSONInt:
+		e.buf = strconv.AppendInt(e.buf, j.Int(), 10)
+	case binlog.JSONUint:
+		e.sql("CAST(", strconv.FormatUint(j.Uint(), 10), " AS UNSIGNED)")
+	case binlog.JSONDouble:
+		e.double(j.Float())
+	case binlog.JSONString:
+		e.literal("utf8mb4", j.Bytes())
+	case binlog.JSONDecimal:
+		if text := j.Text(); strings.Contains(text, ".") {
+			e.sql(text)
+		} else {
+			e.sql(text, ".")
+		}
+	case binlog.JSONDate:
+		e.sql("CAST('", j.Text(), "' AS DATE)")
+	case binlog.JSONTime:
+		e.jsonTime(j.Text())
+	case binlog.JSONDateTime:
+		e.sql("CAST('", j.Text(), "' AS DATETIME(6))")
+	case binlog.JSONTimestamp:
+		e.throughColumn("TIMESTAMP(6)", func() { e.sql("'", j.Text(), "'") })
+	case binlog.JSONOpaque:
+		return e.opaque(j)
+	case binlog.JSONArray, binlog.JSONObject:
+		return e.container(j)
+	}
+	return nil
+}
+
+// jsonTime writes a TIME. When some servers put one in a document, they carry
+// every 32 hours into a day of 24. The expression asks whether this one does,
+// and if so gives it the time that comes out right.
+func (e *encoder) jsonTime(text string) {
+	unsigned := strings.TrimPrefix(text, "-")
+	digits, rest, _ := strings.Cut(unsigned, ":")
+	hours, _ := strconv.Atoi(digits) // package binlog printed it
+	if hours < 32 {
+		e.sql("CAST('", text, "' AS TIME(6))")
+		return
+	}
+	days := (hours - 8) / 24 // leaves 8 to 31 hours
+	ahead := fmt.Sprintf("%s%d:%s", strings.TrimSuffix(text, unsigned), hours+8*days, rest)
+	e.throughColumn("JSON", func() {
+		e.sql("CAST(IF(JSON_UNQUOTE(CAST(TIME'32:00:00' AS JSON)) LIKE '32%','", text, "','", ahead, "') AS TIME(6))")
+	})
+}
+
+// throughColumn gives a value a type that only columns have.
+func (e *encoder) throughColumn(sqlType string, value func()) {
+	e.sql("(SELECT CAST(v AS JSON) FROM JSON_TABLE(JSON_ARRAY(")
+	value()
+	e.sql("),'$[0]' COLUMNS(v ", sqlType, " PATH '$' ERROR ON ERROR)) t)")
+}
+
+// blobTypes names the protocol's types for opaque values that came from a BLOB.
+var blobTypes = map[binlog.Type]string{249: "TINYBLOB", 250: "MEDIUMBLOB", 251: "LONGBLOB", 252: "BLOB"}
+
+func (e *encoder) opaque(j binlog.JSON) error {
+	value := j.Bytes()
+	// Only a literal is a VARBINARY at any length, and a column takes other opaque types as their text.
+	asBytes := func() { e.buf = appendString(e.buf, "", value) }
+	switch t := j.OpaqueType(); {
+	case t == binlog.TypeVarchar:
+		asBytes()
+	case t == binlog.TypeString && len(value) <= 255:
+		e.throughColumn(fmt.Sprintf("BINARY(%d)", len(value)), asBytes)
+	case t == binlog.TypeBit && len(value) >= 1 && len(value) <= 8:
+		e.throughColumn(fmt.Sprintf("BIT(%d)", 8*len(value)), func() { e.sql(new(big.Int).SetBytes(value).String()) })
+	case blobTypes[t] != "":
+		e.throughColumn(blobTypes[t], asBytes)
+	default:
+		return &ValueError{Reason: fmt.Sprintf("a JSON document holds a scalar of MySQL type %d, which SQL cannot write; use --writer binlog", t)}
+	}
+	return nil
+}
+
+// A child is an object's member or, without a key, an array's element.
+type child struct {
+	key   string
+	value binlog.JSON
+}
+
+func isContainer(j binlog.JSON) bool {
+	return j.Kind() == binlog.JSONArray || j.Kind() == binlog.JSONObject
+}
+
+func children(j binlog.JSON) iter.Seq[child] {
+	return func(yield func(child) bool) {
+		for key, value := range j.Members() { // an array's keys are empty
+			if !yield(child{key, value}) {
+				return
+			}
+		}
+	}
+}
+
+// container writes an array or object as pieces that the server joins: text for
+// each long run of children that it is exact for, and a call for the others.
+func (e *encoder) container(j binlog.JSON) error {
+	const (
+		shortRun    = 8 // children; fewer are not worth a piece of their own
+		maxArgument = 4096
+	)
+	object := j.Kind() == binlog.JSONObject
+	brackets, function := "[]", "JSON_ARRAY("
+	if object {
+		brackets, function = "{}", "JSON_OBJECT("
+	}
+	if j.Len() == 0 {
+		e.sql(function, ")")
+		return nil
+	}
+	var (
+		typed []child // for the next call
+		text  []byte  // of the last run children in typed
+		run   int
+	)
+	flush := func() error {
+		if run < shortRun && run < len(typed) {
+			run = 0
+		}
+		if err := e.call(function, object, typed[:len(typed)-run]); err != nil {
+			return err
+		}
+		if run > 0 {
+			text[0] = brackets[0]
+			e.sql(",")
+			e.parsed(append(text, brackets[1]))
+		}
+		typed, text, run = typed[:0], nil, 0 // the encoder may keep text
+		return nil
+	}
+	e.sql("JSON_MERGE_PRESERVE(", function, ")")
+	for c := range children(j) {
+		longer, exact := appendExactChild(append(text, ','), object, c)
+		if !exact && run >= shortRun || len(typed) >= maxArgument && run < shortRun {
+			if err := flush(); err != nil {
+				return err
+			}
+			exact = false
+		}
+		if typed = append(typed, c); exact {
+			text, run = longer, run+1
+		} else {
+			text, run = text[:0], 0
+		}
+	}
+	err := flush()
+	e.sql(")")
+	return err
+}
+
+// call writes a comma and a piece made of typed values, if there are any.
+func (e *encoder) call(function string, object bool, typed []child) error {
+	if len(typed) == 0 {
+		return nil
+	}
+	e.sql(",", function)
+	for i, c := range typed {
+		if e.separate(i, ","); object {
+			e.literal("utf8mb4", []byte(c.key))
+			e.sql(",")
+		}
+		if err := e.argument(c.value); err != nil {
+			return err
+		}
+	}
+	e.sql(")")
+	return nil
+}
+
+// diffs writes the assignments of a partial update. They run from left to
+// right, and unlike nested calls any number of them fits the server's stack.
+func (e *encoder) diffs(c *column, raw []byte) error {
+	diffs, err := binlog.ParseJSONDiffs(raw)
+	if err != nil {
+		return err
+	}
+	e.alone = true
+	if len(diffs) == 0 {
+		e.sql(c.quoted)
+	}
+	for i, d := range diffs {
+		e.separate(i, ","+c.quoted+"=")
+		e.sql(diffFunction(d), "(", c.quoted, ",")
+		e.buf = appendString(e.buf, "utf8mb4", []byte(d.Path))
+		if d.Op != binlog.JSONRemove {
+			e.sql(",")
+			if err := e.argument(d.Value); err != nil {
+				return err
+			}
+		}
+		e.sql(")")
+	}
+	return nil
+}
+
+func diffFunction(d binlog.JSONDiff) string {
+	switch {
+	case d.Op == binlog.JSONRemove:
+		return "JSON_REMOVE"
+	case d.Op == binlog.JSONReplace:
+		return "JSON_REPLACE"
+	case strings.HasSuffix(d.Path, "]"):
+		return "JSON_ARRAY_INSERT"
+	default:
+		return "JSON_INSERT"
+	}
+}

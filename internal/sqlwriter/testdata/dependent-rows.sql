@@ -1,0 +1,22 @@
+-- Rows that depend on each other through a tree, composite keys that move, rounding in generated columns, and columns that a lax source leaves out.
+CREATE DATABASE w_dependent_rows; USE w_dependent_rows;
+CREATE TABLE tree (id INT PRIMARY KEY, parent INT, FOREIGN KEY (parent) REFERENCES tree (id) ON DELETE CASCADE);
+INSERT INTO tree VALUES (9, NULL), (5, 9), (7, 5), (1, 7), (2, 9);
+UPDATE tree SET parent = 2 WHERE id = 7;
+DELETE FROM tree WHERE id = 1;
+DELETE FROM tree WHERE id = 2;
+INSERT INTO tree VALUES (7, 5);
+CREATE TABLE pair (a INT, b INT, s VARCHAR(9), v INT, ts TIMESTAMP(6) DEFAULT NOW(6) ON UPDATE NOW(6), PRIMARY KEY (a, b, s, ts));
+INSERT INTO pair (a, b, s, v) WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 99) SELECT i DIV 10, i % 10, 's', i FROM n;
+UPDATE pair SET v = -v, ts = ts;
+UPDATE pair SET a = a + 1, v = v * 2, ts = ts ORDER BY a DESC;
+UPDATE pair SET a = a + 100 * (b % 2), b = b + 100 * (1 - b % 2), ts = ts;
+UPDATE pair SET s = 'S', v = v + 1;
+CREATE TABLE price (id INT PRIMARY KEY, net DECIMAL(8,2), gross DECIMAL(8,2) AS (net * 1.19) STORED, third DECIMAL(8,2) AS (net / 3), KEY ((CAST(net / 7 AS DECIMAL(8,1)))));
+INSERT INTO price (id, net) VALUES (1, 0.99), (2, 10.01);
+UPDATE price SET net = net + 0.02;
+CREATE TABLE lax (id INT PRIMARY KEY, i INT NOT NULL, s CHAR(2) NOT NULL, e ENUM('a', 'b') NOT NULL, d DATE NOT NULL, t TIMESTAMP NOT NULL, x SET('a') NOT NULL, y YEAR NOT NULL, b BINARY(2) NOT NULL);
+CREATE TABLE bare (n INT DEFAULT 3);
+SET sql_mode = '', binlog_row_image = 'MINIMAL';
+INSERT INTO lax (id) VALUES (1), (2);
+INSERT INTO bare VALUES ();

@@ -1,0 +1,30 @@
+-- Documents with scalars that only columns can give, random doubles, long runs, great depth and many differences.
+CREATE DATABASE w_json_shapes; USE w_json_shapes;
+SET sql_mode = 'ALLOW_INVALID_DATES', cte_max_recursion_depth = 100000;
+CREATE TABLE o (ts TIMESTAMP(3), y YEAR, b BIT(9), bi BINARY(2), vb VARBINARY(3), tb TINYBLOB, bl BLOB, mb MEDIUMBLOB, lb LONGBLOB, d DECIMAL(9,0), dt DATE);
+INSERT INTO o VALUES ('2020-01-01 00:00:00.5', 2020, 261, X'FF', X'FF', X'FF', X'FF00', X'27', REPEAT(X'FF5C', 200000), 7, '2023-02-31'),
+  (0, 0, 0, '', '', '', '', '', '', 0, 0);
+CREATE TABLE n (i INT PRIMARY KEY);
+INSERT INTO n WITH RECURSIVE r(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM r WHERE i < 5000) SELECT i FROM r;
+CREATE TABLE j (id INT AUTO_INCREMENT PRIMARY KEY, doc JSON, copy JSON);
+INSERT INTO j (doc) SELECT JSON_ARRAY(ts, y, b, bi, vb, tb, bl, mb, lb, d, dt) FROM o;
+INSERT INTO j (doc) SELECT CAST(ts AS JSON) FROM o;
+INSERT INTO j (doc) VALUES (JSON_ARRAY(4294967295, 4294967296, CAST(4294967295 AS UNSIGNED), CAST(4294967296 AS UNSIGNED), -9223372036854775808, JSON_ARRAY(), JSON_OBJECT(), NULL));
+INSERT INTO j (doc) SELECT JSON_ARRAYAGG(RAND(1) * POW(10, i % 600 - 300)) FROM n WHERE i <= 3000;
+INSERT INTO j (doc) SELECT JSON_ARRAYAGG(ROUND((RAND(2) - 0.5) * POW(10, i % 17)) / POW(10, i % 23)) FROM n;
+INSERT INTO j (doc) SELECT JSON_OBJECTAGG(CONCAT('key ', i), IF(i % 1000 = 0, CAST(1.50 AS JSON), JSON_ARRAY(i, '\0"'))) FROM n;
+INSERT INTO j (doc) VALUES (JSON_QUOTE(REPEAT('\0é', 100000))), (JSON_ARRAY(REPEAT('a', 200000), REPEAT('b', 200000)));
+INSERT INTO j (doc) VALUES (JSON_SET(CONCAT(REPEAT('[', 99), '1', REPEAT(']', 99)), CONCAT('$', REPEAT('[0]', 99)), 1.50));
+INSERT INTO j (doc) SELECT JSON_ARRAY(MAKETIME(i, 59, 58.5), MAKETIME(-i, 0, 0)) FROM n WHERE i <= 838 AND (i < 70 OR i > 820);
+CREATE TABLE hours AS SELECT doc, 0 AS n FROM j WHERE JSON_TYPE(doc -> '$[0]') = 'TIME';
+UPDATE hours SET n = 1;
+UPDATE j SET copy = doc;
+SET binlog_row_value_options = 'PARTIAL_JSON', group_concat_max_len = 1000000;
+SELECT CONCAT('UPDATE j SET doc = JSON_REMOVE(JSON_SET(doc', GROUP_CONCAT(',"$[', i, ']",', i SEPARATOR ''), '), "$[0]") WHERE JSON_LENGTH(doc) = 3000') INTO @s FROM n WHERE i < 300;
+PREPARE s FROM @s; EXECUTE s;
+CREATE TABLE grow (id INT PRIMARY KEY, doc JSON);
+INSERT INTO grow VALUES (1, JSON_OBJECT('list', JSON_ARRAY('aaaaaaaaaaaaaaaaaaaaaaaa', 1), 'o', JSON_OBJECT('a]', 'bbbbbbbbbbbbbbbbbbbbbbbb'), 'pad', REPEAT('p', 500)));
+UPDATE grow SET doc = JSON_SET(doc, '$.list[0]', JSON_OBJECT('x', 0.1), '$.o."a]"', DATE '2020-01-01');
+CREATE TABLE kinds (id INT PRIMARY KEY, doc JSON);
+INSERT INTO kinds SELECT id, doc FROM j WHERE id <= 5;
+ALTER TABLE kinds ADD kind TEXT AS (CONCAT_WS(',', JSON_TYPE(doc -> '$[0]'), JSON_TYPE(doc -> '$[1]'), JSON_TYPE(doc -> '$[2]'), JSON_TYPE(doc -> '$[3]'), JSON_TYPE(doc -> '$[9]'))) STORED;

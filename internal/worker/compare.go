@@ -1,0 +1,112 @@
+package worker
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/route"
+	"github.com/partwise/partwise/internal/sqlwriter"
+	"github.com/partwise/partwise/schema"
+)
+
+// writeCompared writes events only if the target has each row as the source had
+// it. Neither writer sees to that: both find a row by its key alone.
+func (w *Worker) writeCompared(ctx context.Context, r *route.Route, events []*binlog.Rows, when time.Time) error {
+	if !r.Compared || !slices.ContainsFunc(events, func(e *binlog.Rows) bool { return e.Op != binlog.Insert }) {
+		return w.writeEvents(ctx, r, events, when)
+	}
+	finder, err := r.Finder()
+	if err != nil {
+		return err
+	}
+	for len(events) > 0 {
+		n, expected := expectations(finder, events)
+		if err := w.flush(ctx); err != nil {
+			return err
+		}
+		if err := finder.Compare(ctx, w.conn, expected); err != nil {
+			return err
+		}
+		if err := w.writeEvents(ctx, r, events[:n], when); err != nil {
+			return err
+		}
+		events = events[n:]
+	}
+	return nil
+}
+
+// expectations returns the rows that the target must have before the first n
+// events: their before images, but for those that the events themselves produce.
+//
+// Where a row changes in a way that its images do not show, as through a cascade,
+// this asks too much. The rows are then compared one by one, which is exact.
+func expectations(finder *sqlwriter.Finder, events []*binlog.Rows) (n int, expected []binlog.Image) {
+	produced, opaque := map[string]bool{}, false
+	for i, event := range events {
+		if opaque && event.Op != binlog.Insert {
+			return i, expected
+		}
+		size := (len(event.Table.Columns) + 7) / 8
+		opaque = opaque || event.Partial || !finder.Whole(event.Present[len(event.Present)-size:])
+		for row := range event.All() {
+			if before := row.Before.Bytes(); event.Op != binlog.Insert && !produced[string(before)] {
+				expected = append(expected, row.Before)
+			}
+			if !opaque {
+				produced[string(row.After.Bytes())] = true
+			}
+		}
+	}
+	return len(events), expected
+}
+
+// missingOrChanged says why the target has no row like a before image.
+func (w *Worker) missingOrChanged(ctx context.Context, work route.Work) error {
+	finder, err := work.Route.Finder()
+	if err != nil {
+		return err
+	}
+	before, _ := cellsOf(work.Rows)
+	if key := finder.Key(before); key != nil {
+		holder, err := finder.Rival(ctx, w.conn, key, nil, nil)
+		if err != nil {
+			return err
+		}
+		if holder != nil {
+			return sqlwriter.ErrRowDiffers
+		}
+	}
+	return sqlwriter.ErrRowMissing
+}
+
+// checkColumns makes sure that the rows just written went into the columns that
+// they were routed to. Between two sites the target's own DDL is routine, and a BINLOG
+// statement goes by position. The open transaction keeps the tables as they are now.
+func (w *Worker) checkColumns(ctx context.Context, changes []route.Change) error {
+	var checked map[*schema.Table]bool
+	for i := range changes {
+		r := changes[i].Work.Route
+		if !r.Rules.TwoWay || !r.Transactional || checked[r.Target] {
+			continue
+		}
+		if checked == nil {
+			checked = map[*schema.Table]bool{}
+		}
+		checked[r.Target] = true
+		now, err := w.conn.Query(ctx, "SELECT COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = "+db.Text(r.Target.Name.DB)+
+			" AND TABLE_NAME = "+db.Text(r.Target.Name.Table)+" ORDER BY ORDINAL_POSITION")
+		if err != nil {
+			return err
+		}
+		if !slices.EqualFunc(now, r.Target.Columns, func(row []sql.NullString, c schema.Column) bool { return strings.EqualFold(row[0].String, c.Name) }) {
+			return fmt.Errorf("%w: %s", route.ErrTargetChanged, r.Target.Name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/route"
+	"github.com/partwise/partwise/internal/schedule"
+)
+
+// grouped returns the changes group by group, each group in its own order. All
+// workers take the groups in the same order, which spares them some deadlocks.
+func grouped(changes []route.Change) []route.Change {
+	next := map[schedule.Group]int{}
+	for i := range changes {
+		next[changes[i].Group]++
+	}
+	start := 0
+	for _, group := range slices.Sorted(maps.Keys(next)) {
+		next[group], start = start, start+next[group]
+	}
+	sorted := make([]route.Change, len(changes))
+	for i := range changes {
+		group := changes[i].Group
+		sorted[next[group]] = changes[i]
+		next[group]++
+	}
+	return sorted
+}
+
+// writeTable hands changes of one route to its writer.
+func (w *Worker) writeTable(ctx context.Context, changes []route.Change) error {
+	r, when := changes[0].Work.Route, changes[len(changes)-1].Work.Transaction.Time
+	if !r.Transactional && (r.Compared || w.config.SourceWins) {
+		// Nothing can be taken back here, so there is no trying many rows at once.
+		for work := range singleRows(changes) {
+			if err := w.writeRow(ctx, work); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	events := make([]*binlog.Rows, len(changes))
+	for i := range changes {
+		events[i] = changes[i].Work.Rows
+	}
+	return w.writeCompared(ctx, r, events, when)
+}
+
+// singleRows yields each row of the changes as an event of its own.
+func singleRows(changes []route.Change) iter.Seq[route.Work] {
+	return func(yield func(route.Work) bool) {
+		for i := range changes {
+			work, event := changes[i].Work, changes[i].Work.Rows
+			for row := range event.All() {
+				single := *event
+				single.Count, single.Images = 1, row.Raw
+				if work.Rows = &single; !yield(work) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// writeRow writes one row, over whatever drift it meets if the source wins.
+func (w *Worker) writeRow(ctx context.Context, work route.Work) error {
+	if err := w.flush(ctx); err != nil {
+		return err
+	}
+	cause := w.writeCompared(ctx, work.Route, []*binlog.Rows{work.Rows}, work.Transaction.Time)
+	if cause == nil {
+		cause = w.flush(ctx)
+	}
+	if differs(cause) {
+		cause = w.missingOrChanged(ctx, work)
+	}
+	if !w.config.SourceWins || !missing(cause) && !fault.Duplicate(cause) && !differs(cause) {
+		return cause
+	}
+	finder, err := work.Route.Finder()
+	if err != nil {
+		return cause
+	}
+	o := overwrite{Worker: w, work: work, finder: finder}
+	if err := o.run(ctx, cause); err != nil {
+		return err
+	}
+	w.conflicts.add(work, cause, o.evicted)
+	return nil
+}
+
+// Write applies events of one route inside the open transaction, with no progress and
+// no regard for conflicts. It returns the target's own error, which Explain words.
+func (w *Worker) Write(ctx context.Context, r *route.Route, events []*binlog.Rows) error {
+	if err := w.writeEvents(ctx, r, events, time.Now()); err != nil {
+		return err
+	}
+	return w.flush(ctx)
+}
+
+func (w *Worker) writeEvents(ctx context.Context, r *route.Route, events []*binlog.Rows, when time.Time) error {
+	if r.Raw == nil {
+		return w.writeSQL(ctx, r, events)
+	}
+	for len(events) > 0 {
+		n := slices.IndexFunc(events, func(e *binlog.Rows) bool { return r.Raw.PacketFor(e) > w.config.Packet })
+		if n < 0 {
+			return w.raw.Write(ctx, r.Raw, events, when)
+		}
+		if err := w.raw.Write(ctx, r.Raw, events[:n], when); err != nil {
+			return err
+		}
+		large := events[n]
+		if events = events[n+1:]; large.Count > 1 {
+			events = append([]*binlog.Rows{large.Slice(0, large.Count/2), large.Slice(large.Count/2, large.Count)}, events...)
+		} else if err := w.writeLarge(ctx, r, large); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Worker) writeSQL(ctx context.Context, r *route.Route, events []*binlog.Rows) error {
+	// Rows that the binlog writer holds back may be these rows' parents.
+	if err := w.flush(ctx); err != nil {
+		return err
+	}
+	plan, err := r.SQL()
+	if err != nil {
+		return err
+	}
+	return plan.Write(ctx, w.conn, events)
+}
+
+// writeLarge takes a row whose base64 would not fit in a packet. The sql writer
+// sends each value apart, so it takes whatever the target's columns can.
+func (w *Worker) writeLarge(ctx context.Context, r *route.Route, row *binlog.Rows) error {
+	if err := w.flush(ctx); err != nil {
+		return err
+	}
+	if _, err := r.SQL(); err == nil && len(r.Target.Triggers) == 0 {
+		return w.writeSQL(ctx, r, []*binlog.Rows{row})
+	}
+	return &fault.Error{
+		Class: fault.NeedsPerson, Cause: fmt.Sprintf("a row of %d bytes does not fit in the target's max_allowed_packet of %d", len(row.Images), w.config.Packet),
+		Next: fmt.Sprintf("SET PERSIST max_allowed_packet = %d on the target, then start the job again", (r.Raw.PacketFor(row)>>20+1)<<20),
+	}
+}

@@ -1,0 +1,205 @@
+// Package worker writes batches to the target, each with its progress in one transaction.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/partwise/partwise/internal/binlogwriter"
+	"github.com/partwise/partwise/internal/clock"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/progress"
+	"github.com/partwise/partwise/internal/route"
+	"github.com/partwise/partwise/internal/sqlwriter"
+	"github.com/partwise/partwise/internal/state"
+)
+
+// Config is what the workers of a job share.
+type Config struct {
+	Store *state.Store
+	// Raw says that some tables may have the binlog writer.
+	Raw bool
+	// Packet is the target's max_allowed_packet.
+	Packet int
+	// BeforeCommit, if not nil, is called before each commit that leaves a transaction in part.
+	BeforeCommit func() error
+	// BeforeSave, if not nil, is called before every commit of a batch, with the progress that it records.
+	BeforeSave func(progress.Progress) error
+	// OnWait is told what a worker waits for, and "" when it no longer does.
+	OnWait func(reason string)
+	// SourceWins overwrites drift instead of stopping at it. Logger is then told of each conflict.
+	SourceWins bool
+	Logger     *slog.Logger
+}
+
+// Turn tells a worker when its batch may commit.
+type Turn interface {
+	// Await reports whether the turn came. Unless patient, it gives up once the
+	// earlier batches seem to be stuck.
+	Await(ctx context.Context, b *route.Batch, patient bool) (bool, error)
+}
+
+// Worker is one connection to the target.
+type Worker struct {
+	config Config
+	conn   *db.Conn
+	raw    *binlogwriter.Writer
+
+	conflicts conflicts
+	// references are the foreign keys that end at the table of referenced.
+	referenced *route.Route
+	references []sqlwriter.Reference
+}
+
+// Open connects a worker.
+func Open(ctx context.Context, config Config) (*Worker, error) {
+	conn, err := config.Store.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w := &Worker{config: config, conn: conn}
+	if config.Raw {
+		if w.raw, err = binlogwriter.Open(ctx, conn, config.Packet); err != nil {
+			return nil, err
+		}
+	}
+	if err := sqlwriter.SetUp(ctx, conn); err != nil {
+		return nil, err
+	}
+	// READ COMMITTED takes no gap locks where it can help it, so independent changes rarely meet.
+	// A wait for a table lock does not time out, since a table that cannot roll back cannot be retried.
+	return w, conn.ExecAll(ctx, `SET autocommit = 0, completion_type = 'NO_CHAIN', transaction_isolation = 'READ-COMMITTED',
+		innodb_lock_wait_timeout = 10, lock_wait_timeout = 31536000`)
+}
+
+// Conn is the worker's session, for Waiting and ID, and for ending what Write began.
+func (w *Worker) Conn() *db.Conn { return w.conn }
+
+// Apply writes a batch and, unless it is Open, commits it. After an error the
+// worker is of no use, and whether the batch committed may be unknown.
+func (w *Worker) Apply(ctx context.Context, b *route.Batch, turn Turn) error {
+	if err := w.writeAhead(ctx, b, turn); err != nil {
+		return err
+	}
+	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+		err := w.writeRest(ctx, b)
+		// A deadlock undoes the earlier batches of an open transaction too, and those are gone from memory.
+		if !fault.Contended(err) || b.Continues || !canRollBack(b.Changes) {
+			if pause > time.Millisecond {
+				w.config.OnWait("")
+			}
+			return err
+		}
+		w.config.OnWait(fmt.Sprintf("a lock on the target (%v)", err))
+		if err := w.rollBack(ctx, b); err != nil {
+			return err
+		}
+		if err := clock.Sleep(ctx, pause+rand.N(pause)); err != nil {
+			return err
+		}
+	}
+}
+
+// writeAhead returns at the batch's turn, with the Ahead changes written or Ahead set to 0.
+func (w *Worker) writeAhead(ctx context.Context, b *route.Batch, turn Turn) error {
+	if b.Ahead > 0 {
+		// An error now may be the doing of an earlier batch, so it counts only if it comes again.
+		if w.write(ctx, b.Changes[:b.Ahead]) == nil {
+			if came, err := turn.Await(ctx, b, false); came || err != nil {
+				return err
+			}
+		}
+		if err := w.rollBack(ctx, b); err != nil {
+			return err
+		}
+	}
+	_, err := turn.Await(ctx, b, true)
+	return err
+}
+
+func (w *Worker) rollBack(ctx context.Context, b *route.Batch) error {
+	b.Ahead, w.conflicts = 0, conflicts{}
+	return w.conn.ExecAll(ctx, "ROLLBACK")
+}
+
+func (w *Worker) writeRest(ctx context.Context, b *route.Batch) error {
+	if b.Continues {
+		if err := w.conn.ExecAll(ctx, "SAVEPOINT batch"); err != nil {
+			return err
+		}
+	}
+	if err := w.write(ctx, b.Changes[b.Ahead:]); refused(ctx, err) {
+		if err := w.diagnose(ctx, b, err); err != nil {
+			return err
+		}
+	} else if err != nil {
+		return err
+	}
+	if err := w.checkColumns(ctx, b.Changes); err != nil || b.Open {
+		return err
+	}
+	return w.commit(ctx, b)
+}
+
+func (w *Worker) commit(ctx context.Context, b *route.Batch) error {
+	if w.config.BeforeSave != nil {
+		if err := w.config.BeforeSave(b.Progress); err != nil {
+			return err
+		}
+	}
+	if w.config.BeforeCommit != nil && !b.Progress.Consistent() {
+		if err := w.config.BeforeCommit(); err != nil {
+			return err
+		}
+	}
+	// A failed statement undoes only itself, so COMMIT goes out only after every result has been read.
+	if err := w.config.Store.SaveProgress(ctx, w.conn, b.Worker, b.Progress); err != nil {
+		return err
+	}
+	if err := w.conn.ExecAll(ctx, "COMMIT"); err != nil {
+		return err
+	}
+	w.conflicts.committed(ctx, w.config.Logger)
+	return nil
+}
+
+// refused reports whether the target, or a writer on its behalf, turned down a row.
+func refused(ctx context.Context, err error) bool {
+	return err != nil && !fault.Transient(err) && ctx.Err() == nil
+}
+
+func canRollBack(changes []route.Change) bool {
+	return !slices.ContainsFunc(changes, func(c route.Change) bool { return !c.Work.Route.Transactional })
+}
+
+// write applies changes with the effect of applying them in order. They are
+// taken group by group, since groups do not depend on each other.
+func (w *Worker) write(ctx context.Context, changes []route.Change) error {
+	if byGroup := func(a, b route.Change) int { return cmp.Compare(a.Group, b.Group) }; !slices.IsSortedFunc(changes, byGroup) {
+		changes = grouped(changes)
+	}
+	for len(changes) > 0 {
+		n := 1
+		for n < len(changes) && changes[n].Work.Route == changes[0].Work.Route {
+			n++
+		}
+		if err := w.writeTable(ctx, changes[:n]); err != nil {
+			return err
+		}
+		changes = changes[n:]
+	}
+	return w.flush(ctx)
+}
+
+func (w *Worker) flush(ctx context.Context) error {
+	if w.raw == nil {
+		return nil
+	}
+	return w.raw.Flush(ctx)
+}
