@@ -1,0 +1,255 @@
+package barrier
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"regexp"
+	"strings"
+
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/lookahead"
+	"github.com/partwise/partwise/internal/once"
+	"github.com/partwise/partwise/internal/progress"
+	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/internal/translate"
+	"github.com/partwise/partwise/partition"
+	"github.com/partwise/partwise/schema"
+)
+
+// ran is the state of a task whose one statement has run.
+var ran = json.RawMessage(`"ran"`)
+
+// replay is one statement on its way through Apply.
+type replay struct {
+	*Barrier
+	*Statement
+	at   string
+	task *once.Task
+	// mark is just before the statement's transaction, or just after it if passed is set.
+	mark   progress.Mark
+	passed bool
+	// changes is what the statement does to the dictionary.
+	changes []schema.Change
+	// work is nil unless the statement was put to package translate.
+	work *translate.Work
+	// sent is what the target ran, for the history.
+	sent []string
+}
+
+// Apply runs a statement exactly once, and then commits the dictionary, the
+// history and after together. All rows before the statement are committed, and
+// no worker has a transaction open.
+//
+// id is the statement's row number and at its position, for people. after is
+// the progress with the statement done; its mark is at the start or at the end
+// of the statement's transaction.
+func (b *Barrier) Apply(ctx context.Context, s *Statement, id uint64, at string, after progress.Progress) error {
+	r := &replay{Barrier: b, Statement: s, at: at, mark: after.Mark, passed: after.Mark.Seq > id}
+	err := r.run(ctx)
+	r.invalidate()
+	if err == nil {
+		err = r.record(ctx, after)
+	}
+	if err == nil {
+		err = r.catchUp(ctx, at, r.dueAfter)
+	}
+	return r.explain(ctx, err)
+}
+
+// begin starts the statement's task, and works out what it does to the dictionary.
+func (r *replay) begin(ctx context.Context) (err error) {
+	if r.leftOut {
+		r.task = r.runner.Abandon()
+	} else if r.task, err = r.runner.Begin(ctx, r.identity(), r.at); err != nil {
+		return err
+	}
+	// What stops a statement must not stop leaving it out, so then a zone that cannot be pinned is let be.
+	if err := r.pinZone(ctx); err != nil && (!r.leftOut || fault.Transient(err)) {
+		return err
+	}
+	if err := r.catchUp(ctx, r.at, r.dueBefore); err != nil {
+		return err
+	}
+	return r.plan(ctx)
+}
+
+func (r *replay) run(ctx context.Context) (err error) {
+	if err := r.begin(ctx); err != nil {
+		return err
+	}
+	if r.leftOut {
+		r.sent = []string{"-- left out"}
+		return nil
+	}
+	if r.task.State() != nil {
+		return r.resume(ctx)
+	}
+	r.task.SetPlan(nil, nil)
+	if err := r.config.Rules.CheckStatement(r.parsed, r.subjectTable()); err != nil {
+		return err
+	}
+	if err := r.guardKept(ctx); err != nil {
+		return err
+	}
+	switch r.parsed.Kind {
+	case schema.CreateTrigger:
+		if withheld, err := r.withholdsTrigger(ctx); withheld || err != nil {
+			return err
+		}
+	case schema.DropDatabase:
+		err = r.decide(r.Statement, r.at, func(db string) ([]schema.Name, error) { return r.target.tables(ctx, db) })
+	case schema.CreateTable:
+		err = r.guardCascades(ctx)
+	case schema.AlterTable:
+		return r.alter(ctx)
+	case schema.TruncateTable:
+		if _, keeps := r.kept[r.table()]; keeps {
+			return r.truncateAroundKept(ctx)
+		}
+	default:
+	}
+	if err != nil {
+		return err
+	}
+	return r.send(ctx, false)
+}
+
+func (r *replay) alter(ctx context.Context) error {
+	if err := r.guardNumbering(ctx); err != nil {
+		return err
+	}
+	if err := r.guardCascades(ctx); err != nil {
+		return err
+	}
+	if r.parsed.PartitionClause != "" {
+		return r.repartition(ctx)
+	}
+	return r.send(ctx, false)
+}
+
+// plan works out what the statement does to the dictionary.
+func (r *replay) plan(ctx context.Context) error {
+	if r.parsed.Kind == schema.Unknown {
+		r.changes = r.unreadChanges()
+		return nil
+	}
+	changes, err := r.dictionary.Plan(r.parsed, r.target.evaluator(ctx, r.logged.Session.TimeZone))
+	r.changes = r.config.Filter.Changes(changes)
+	return err
+}
+
+// unreadChanges forgets every table that a statement of unknown kind may name.
+func (r *replay) unreadChanges() (changes []schema.Change) {
+	text := strings.ToLower(r.parsed.Text)
+	for _, t := range r.dictionary.Tables() {
+		// A quote in a name may be doubled in the text.
+		name := strings.ToLower(t.Name.Table)
+		if i := strings.IndexAny(name, "`\""); i >= 0 && strings.Contains(text, name[:i]) ||
+			strings.Contains(text, name) && regexp.MustCompile(`(^|\W)`+regexp.QuoteMeta(name)+`($|\W)`).MatchString(text) {
+			unknown := schema.UnknownTable(t.Name)
+			unknown.Triggers = t.Triggers
+			changes = append(changes, tableChange(t, unknown))
+		}
+	}
+	return changes
+}
+
+// send runs the source's own statement.
+func (r *replay) send(ctx context.Context, cutPartitionClause bool) error {
+	s, err := r.forTarget(cutPartitionClause)
+	if err != nil {
+		return err
+	}
+	r.sent = []string{s.Parsed.Text}
+	return r.task.Run(ctx, s, ran)
+}
+
+// table is the source's table that the statement is about.
+func (r *replay) table() schema.Name { return r.parsed.Objects[0].Name }
+
+// before and after return that table as the dictionary has it, or nil.
+func (r *replay) before() *schema.Table { return r.Table(r.table()) }
+
+func (r *replay) after() *schema.Table {
+	o := tableObject(lookahead.NameAfter(r.table(), r.parsed.Renames))
+	for _, c := range r.changes {
+		if c.Object == o {
+			return c.New.Table
+		}
+	}
+	return r.Table(o.Name)
+}
+
+// fresh reads the target's counterpart of a source table.
+func (r *replay) fresh(ctx context.Context, name schema.Name) (*schema.Table, error) {
+	return r.config.Target.Fresh(ctx, r.config.Filter.Target(name))
+}
+
+func (r *replay) invalidate() {
+	cache, f := r.config.Target, r.config.Filter
+	switch r.parsed.Kind {
+	case schema.Unknown:
+		cache.InvalidateAll()
+	case schema.DropDatabase:
+		cache.InvalidateDatabase(f.Target(r.table()).DB)
+	default:
+		var names []schema.Name
+		add := func(o schema.Object) {
+			if o.Type == schema.TableObject || o.Type == schema.ViewObject {
+				names = append(names, f.Target(o.Name))
+			}
+		}
+		for _, o := range r.parsed.Objects {
+			add(o)
+		}
+		for _, c := range r.changes {
+			add(c.Object) // the children of a renamed parent, and the table of a trigger
+		}
+		cache.Invalidate(names...)
+	}
+}
+
+func (r *replay) record(ctx context.Context, after progress.Progress) error {
+	e := newEdit(r.changes...)
+	r.followKept(e)
+	err := r.task.Finish(ctx, func(tx *state.Tx) error {
+		e.write(tx)
+		tx.SaveProgress(after)
+		entry, err := e.history(r.at, r.parsed.Text, r.sent)
+		tx.AddHistory(entry)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	r.make(e)
+	r.checks.statementRan(r.parsed)
+	if r.parsed.Kind == schema.Unknown && !r.leftOut {
+		r.config.Logger.Warn("replayed a statement of a kind that partwise does not know; the tables that it names are now unknown",
+			"at", r.at, "tables", len(r.changes))
+	}
+	r.config.Logger.Debug("statement replayed", "at", r.at, "objects", r.parsed.Objects)
+	return nil
+}
+
+// followKept takes kept ranges along with their tables.
+func (r *replay) followKept(e *edit) {
+	if r.work != nil {
+		if _, had := r.kept[r.table()]; had || !r.work.Kept.IsEmpty() {
+			e.kept[r.table()] = r.work.Kept
+		}
+	}
+	moved := map[schema.Name]partition.Kept{}
+	for _, o := range r.parsed.Objects {
+		kept, ok := r.kept[o.Name]
+		if ok && (len(r.parsed.Renames) > 0 || len(r.parsed.RenamedColumns()) > 0) {
+			e.kept[o.Name] = partition.Kept{}
+			moved[lookahead.NameAfter(o.Name, r.parsed.Renames)] = kept.Rename(r.parsed.RenamedColumns())
+		}
+	}
+	maps.Copy(e.kept, moved)
+	for _, name := range r.droppedKeepers() {
+		e.kept[name] = partition.Kept{}
+	}
+}

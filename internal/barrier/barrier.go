@@ -1,0 +1,116 @@
+// Package barrier replays the source's logged statements: it decides what the
+// target must do for each, has that done exactly once, and keeps the dictionary
+// in step with the checkpoint.
+package barrier
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/filter"
+	"github.com/partwise/partwise/internal/home"
+	"github.com/partwise/partwise/internal/lookahead"
+	"github.com/partwise/partwise/internal/once"
+	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/partition"
+	"github.com/partwise/partwise/schema"
+)
+
+// Config is what a Barrier needs. Only Store and Target are required.
+type Config struct {
+	// Store has been through Load or Create.
+	Store *state.Store
+	// Target is running.
+	Target *schema.Cache
+	Filter *filter.Filter
+	// Keeps reports whether the dropped rows of a source table stay on the target.
+	Keeps func(schema.Name) bool
+	// Rules stop a statement on partitions outside the source's home.
+	Rules home.Rules
+	// SQLWriter reports whether the sql writer writes a source table. Its
+	// triggers are then recorded and not created, since they would fire twice.
+	SQLWriter func(context.Context, schema.Name) (bool, error)
+	// Workers is the most sessions that a translation uses to change rows.
+	Workers int
+
+	// Source is the live source, and Base the job's starting GTID set. Without
+	// a Source, DDL that was not logged goes unnoticed.
+	Source *db.Server
+	Base   binlog.GTIDSet
+	// Server gives the source's Version and LowerCaseNames.
+	Server schema.Session
+	// SourceSchema is --source-schema: a file's name, "target" or "". When it is
+	// not what the job's last run had, Open takes it to describe the checkpoint
+	// and fills in the dictionary's unknown tables from it.
+	SourceSchema string
+
+	Logger *slog.Logger
+	// OnWait is told what a statement waits for, and "" when it no longer does.
+	OnWait func(reason string)
+}
+
+// Barrier is for one goroutine. After an error from a method that takes a
+// context, close it with its Store and open another.
+type Barrier struct {
+	config Config
+	*memory
+	target *target
+	runner *once.Runner
+	// live is nil without a live source.
+	live   *lookahead.Source
+	checks checks
+	// lastRead is where the last statement read in this run is.
+	lastRead binlog.Position
+}
+
+// Open loads the dictionary.
+func Open(ctx context.Context, config Config) (*Barrier, error) {
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	config.Filter = cmp.Or(config.Filter, new(filter.Filter))
+	if config.OnWait == nil {
+		config.OnWait = func(string) {}
+	}
+	objects, err := config.Store.Objects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b := &Barrier{config: config, checks: checks{tables: map[schema.Name]check{}}}
+	if b.memory, err = recall(objects); err != nil {
+		return nil, err
+	}
+	if b.target, err = openTarget(ctx, config.Store); err != nil {
+		return nil, err
+	}
+	if b.runner, err = once.Open(ctx, once.Config{Store: config.Store, Logger: config.Logger, OnWait: config.OnWait}); err != nil {
+		return nil, err
+	}
+	if config.Source != nil {
+		b.live = lookahead.New(lookahead.Config{
+			Server: *config.Source, Base: config.Base, Session: config.Server, OnWait: config.OnWait,
+		})
+	}
+	return b, b.supply(ctx)
+}
+
+// Close drops the connection to the source. The Store closes those to the target.
+func (b *Barrier) Close() {
+	if b.live != nil {
+		b.live.Close()
+	}
+}
+
+// Table returns the dictionary's table, or nil. The pointer stays the same until the table changes.
+func (b *Barrier) Table(name schema.Name) *schema.Table { return b.dictionary.Table(name) }
+
+// Dictionary returns the source as of the last statement applied. The Barrier's
+// methods change it, and nobody else may.
+func (b *Barrier) Dictionary() *schema.Dictionary { return b.dictionary }
+
+// Kept returns the ranges in which the target keeps rows that the source has dropped from a table.
+func (b *Barrier) Kept(name schema.Name) partition.Kept { return b.kept[name] }
+
+// TargetVersion is as schema.ParseVersion gives it.
+func (b *Barrier) TargetVersion() int { return b.target.version }

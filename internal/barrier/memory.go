@@ -1,0 +1,234 @@
+package barrier
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"strings"
+
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/seed"
+	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/partition"
+	"github.com/partwise/partwise/schema"
+)
+
+// A dictionary entry is stored under its schema.ObjectType. These kinds are stored beside them.
+const (
+	keptKind    = "kept"
+	laterPrefix = "later "
+)
+
+// memory is what the job knows of the source's objects, by their names on the source.
+type memory struct {
+	dictionary *schema.Dictionary
+	// kept holds the ranges in which the target keeps rows that the source has dropped.
+	kept  map[schema.Name]partition.Kept
+	later map[schema.Object]later
+}
+
+// later is an object as the live source had it, which holds once a transaction has been replayed.
+type later struct {
+	seed.Later
+	// Server is the server_uuid of the log that After's position refers to.
+	Server string
+	// Unlogged means that the log does not lead to this layout.
+	Unlogged bool `json:",omitempty"`
+	// Early means that After does not change the table, so the entry holds during it too.
+	Early bool `json:",omitempty"`
+	// Vouched means that the user has since said what the layout is until then.
+	Vouched bool `json:",omitempty"`
+}
+
+func keyOf(prefix string, o schema.Object) state.Key {
+	return state.Key{Kind: prefix + string(o.Type), DB: o.Name.DB, Name: o.Name.Table}
+}
+
+func keptKey(name schema.Name) state.Key {
+	return state.Key{Kind: keptKind, DB: name.DB, Name: name.Table}
+}
+
+func stored[T schema.Entry | partition.Kept | later](key state.Key, value T) state.Object {
+	entry, err := json.Marshal(value)
+	if err != nil {
+		panic(err) // these types hold nothing that JSON cannot
+	}
+	return state.Object{Kind: key.Kind, DB: key.DB, Name: key.Name, Entry: entry}
+}
+
+// Seeded is a new job's dictionary, for state.Store.Create, with all that seed.Build found in the log of the server
+// with that server_uuid, and with the ranges that the target keeps from the
+// start, by the tables' names on the source.
+func Seeded(start *seed.Result, server string, kept map[schema.Name]partition.Kept) iter.Seq[state.Object] {
+	return func(yield func(state.Object) bool) {
+		for _, e := range start.Dictionary.Entries() {
+			if !yield(stored(keyOf("", e.Object()), e)) {
+				return
+			}
+		}
+		for _, l := range start.Later {
+			if !l.Entry.IsZero() && !yield(stored(keyOf(laterPrefix, l.Entry.Object()), later{Later: l, Server: server})) {
+				return
+			}
+		}
+		for name, ranges := range kept {
+			if !yield(stored(keptKey(name), ranges)) {
+				return
+			}
+		}
+	}
+}
+
+// ReadDictionary reads a job's dictionary and kept ranges from the target, without leading the job.
+func ReadDictionary(ctx context.Context, conn *db.Conn, job string) (*schema.Dictionary, map[schema.Name]partition.Kept, error) {
+	objects, err := state.ReadObjects(ctx, conn, job)
+	if err != nil {
+		return nil, nil, err
+	}
+	m, err := recall(objects)
+	if err != nil {
+		return nil, nil, err
+	}
+	return m.dictionary, m.kept, nil
+}
+
+func recall(objects []state.Object) (*memory, error) {
+	m := &memory{dictionary: schema.NewDictionary(), kept: map[schema.Name]partition.Kept{}, later: map[schema.Object]later{}}
+	for _, o := range objects {
+		if err := m.load(o); err != nil {
+			return nil, damaged(fmt.Sprintf("%s %s", o.Kind, schema.Name{DB: o.DB, Table: o.Name}), err)
+		}
+	}
+	return m, nil
+}
+
+func damaged(what string, err error) error {
+	return &fault.Error{Class: fault.NeedsPerson, Cause: "the job's record of " + what + " is damaged", Err: err,
+		Next: fault.StartOver}
+}
+
+func (m *memory) load(o state.Object) (err error) {
+	switch {
+	case o.Kind == keptKind:
+		var kept partition.Kept
+		err = json.Unmarshal(o.Entry, &kept)
+		m.kept[schema.Name{DB: o.DB, Table: o.Name}] = kept
+	case strings.HasPrefix(o.Kind, laterPrefix):
+		var l later
+		err = json.Unmarshal(o.Entry, &l)
+		m.later[l.Entry.Object()] = l
+	default:
+		var e schema.Entry
+		err = json.Unmarshal(o.Entry, &e)
+		m.dictionary.Put(e)
+	}
+	return err
+}
+
+// edit is a change to memory. It is written first, and made once that has committed.
+type edit struct {
+	changes []schema.Change
+	// An empty range, or a later without an entry, is a removal.
+	kept  map[schema.Name]partition.Kept
+	later map[schema.Object]later
+}
+
+func newEdit(changes ...schema.Change) *edit {
+	return &edit{changes: changes, kept: map[schema.Name]partition.Kept{}, later: map[schema.Object]later{}}
+}
+
+func (e *edit) isEmpty() bool { return len(e.changes)+len(e.kept)+len(e.later) == 0 }
+
+func (e *edit) write(tx *state.Tx) {
+	for _, c := range e.changes {
+		if key := keyOf("", c.Object); c.New.IsZero() {
+			tx.DeleteObject(key)
+		} else {
+			tx.PutObject(stored(key, c.New))
+		}
+	}
+	for name, kept := range e.kept {
+		if kept.IsEmpty() {
+			tx.DeleteObject(keptKey(name))
+		} else {
+			tx.PutObject(stored(keptKey(name), kept))
+		}
+	}
+	for o, l := range e.later {
+		if key := keyOf(laterPrefix, o); l.Entry.IsZero() {
+			tx.DeleteObject(key)
+		} else {
+			tx.PutObject(stored(key, l))
+		}
+	}
+}
+
+// history describes the edit for people.
+func (e *edit) history(at, source string, target []string) (state.History, error) {
+	changes, err := json.Marshal(e.changes)
+	return state.History{At: at, Source: source, Target: target, Changes: changes}, err
+}
+
+func (m *memory) make(e *edit) {
+	m.dictionary.Commit(e.changes)
+	for name, kept := range e.kept {
+		if m.kept[name] = kept; kept.IsEmpty() {
+			delete(m.kept, name)
+		}
+	}
+	for o, l := range e.later {
+		if m.later[o] = l; l.Entry.IsZero() {
+			delete(m.later, o)
+		}
+	}
+}
+
+// learn stores and makes an edit that no logged statement caused. why goes into the history.
+func (b *Barrier) learn(ctx context.Context, e *edit, at, why string) error {
+	if e.isEmpty() {
+		return nil
+	}
+	err := b.config.Store.Update(ctx, nil, func(tx *state.Tx) error {
+		e.write(tx)
+		if len(e.changes) == 0 {
+			return nil
+		}
+		entry, err := e.history(at, "-- "+why, nil)
+		tx.AddHistory(entry)
+		return err
+	})
+	if err == nil {
+		b.make(e)
+	}
+	return err
+}
+
+func tableObject(name schema.Name) schema.Object {
+	return schema.Object{Type: schema.TableObject, Name: name}
+}
+
+func tableChange(old, changed *schema.Table) schema.Change {
+	return schema.Change{Object: tableObject(changed.Name), Old: schema.Entry{Table: old}, New: schema.Entry{Table: changed}}
+}
+
+// withLayoutOf returns t with another table's layout.
+func withLayoutOf(t, other *schema.Table) *schema.Table {
+	u := *t
+	u.Layout, u.LayoutUnknown, u.PartitionColumns = other.Layout, other.LayoutUnknown, other.PartitionColumns
+	return &u
+}
+
+// filledIn returns t with what is unknown in it taken from another account of it.
+func filledIn(t, other *schema.Table) *schema.Table {
+	if t.ColumnsUnknown && !other.ColumnsUnknown {
+		u := *other
+		u.Name, u.Triggers, u.Definition = t.Name, t.Triggers, ""
+		t = withLayoutOf(&u, t)
+	}
+	if t.LayoutUnknown && !other.LayoutUnknown {
+		t = withLayoutOf(t, other)
+	}
+	return t
+}

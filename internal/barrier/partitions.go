@@ -1,0 +1,150 @@
+package barrier
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/once"
+	"github.com/partwise/partwise/internal/translate"
+	"github.com/partwise/partwise/partition"
+	"github.com/partwise/partwise/schema"
+)
+
+// repartition replays an ALTER TABLE that has a partition clause.
+func (r *replay) repartition(ctx context.Context) error {
+	change, err := r.partitionChange()
+	if err != nil {
+		return err
+	}
+	if goesByName(change) {
+		if err := r.confirmLayout(ctx); err != nil {
+			return err
+		}
+	}
+	if err := r.prepare(ctx, translate.Request{Change: change, Source: r.before(), After: r.after()}); err != nil {
+		return err
+	}
+	switch {
+	case r.work.AsLogged:
+		return r.send(ctx, false)
+	case r.parsed.PartitionOnly:
+		return r.startWork(ctx)
+	}
+	// Only PARTITION BY and REMOVE PARTITIONING come with other actions. They change no row, so they have no steps.
+	if err := r.send(ctx, true); err != nil {
+		return err
+	}
+	r.config.Logger.Info("translated partition statement", "table", r.work.Table.String(),
+		"source", brief(r.parsed.Text), "target", brief(r.sent[0]))
+	return nil
+}
+
+func (r *replay) partitionChange() (*partition.Change, error) {
+	return partition.ParseChange(r.parsed.PartitionClause, partition.Env{SQLMode: r.parsed.Session.SQLMode})
+}
+
+// goesByName reports that which rows a change takes or brings depends on the bounds behind its names.
+func goesByName(c *partition.Change) bool {
+	return !c.All && slices.Contains([]partition.ChangeKind{
+		partition.Drop, partition.Truncate, partition.Exchange, partition.Reorganize, partition.Discard, partition.Import,
+	}, c.Kind)
+}
+
+// truncateAroundKept replays TRUNCATE TABLE on a table that holds kept rows, which the source did not remove.
+func (r *replay) truncateAroundKept(ctx context.Context) error {
+	change, err := partition.ParseChange("TRUNCATE PARTITION ALL", partition.Env{})
+	if err != nil {
+		return err
+	}
+	change.Clause = "TRUNCATE TABLE"
+	if err := r.prepare(ctx, translate.Request{Change: change}); err != nil {
+		return err
+	}
+	return r.startWork(ctx)
+}
+
+// prepare completes the request from a fresh read of the target, and sets r.work.
+func (r *replay) prepare(ctx context.Context, request translate.Request) (err error) {
+	name := r.table()
+	request.Dial, request.Kept = r.config.Store.Dial, r.kept[name]
+	request.KeepDropped = r.config.Keeps != nil && r.config.Keeps(name)
+	if request.Target, err = r.fresh(ctx, name); err != nil {
+		return err
+	}
+	if partner := r.parsed.Exchange; partner != (schema.Name{}) {
+		if request.Partner, err = r.fresh(ctx, partner); err != nil {
+			return err
+		}
+	}
+	r.work, err = translate.Prepare(ctx, request)
+	return err
+}
+
+// startWork runs a translation. Its plan is stored with it, because once a step
+// has run the target no longer shows what to plan.
+func (r *replay) startWork(ctx context.Context) error {
+	steps := r.work.Steps
+	plan, err := json.Marshal(r.work)
+	if err != nil {
+		return err
+	}
+	var partial []string
+	if len(steps) > 1 || len(steps) == 1 && steps[0].SQL == "" {
+		partial = []string{r.work.Table.String()}
+		if partner := r.parsed.Exchange; partner != (schema.Name{}) {
+			partial = append(partial, r.config.Filter.Target(partner).String())
+		}
+	}
+	r.task.SetPlan(plan, partial)
+	if len(steps) > 0 && steps[0].SQL == "" {
+		if err := r.task.Save(ctx, nil, begun); err != nil {
+			return err
+		}
+	}
+	return r.runWork(ctx)
+}
+
+// begun is the state of a translation that may have changed rows and has saved nothing yet.
+var begun = json.RawMessage(`"begun"`)
+
+// resume goes on with a statement that has changed the target.
+func (r *replay) resume(ctx context.Context) error {
+	if r.task.Plan() == nil {
+		r.sent = []string{"-- it had run before an interruption"}
+		return nil
+	}
+	if err := json.Unmarshal(r.task.Plan(), &r.work); err != nil {
+		return damaged("an unfinished statement", err)
+	}
+	return r.runWork(ctx)
+}
+
+func (r *replay) runWork(ctx context.Context) error {
+	at := r.task.State()
+	if slices.Equal(at, begun) {
+		at = nil
+	}
+	for _, step := range r.work.Steps {
+		r.sent = append(r.sent, step.String())
+	}
+	return translate.Run(ctx, translate.Env{
+		Dial: r.config.Store.Dial, Journal: journal{r.task}, Workers: r.config.Workers, Logger: r.config.Logger.With("at", r.at),
+	}, r.work, at)
+}
+
+// journal is a translate.Journal.
+type journal struct{ task *once.Task }
+
+// Statement saves at once, since the next step's rows may change the evidence.
+func (j journal) Statement(ctx context.Context, sql string, state json.RawMessage) error {
+	if err := j.task.Run(ctx, once.Own(sql), state); err != nil {
+		return err
+	}
+	return j.task.Save(ctx, nil, state)
+}
+
+func (j journal) Save(ctx context.Context, conn *db.Conn, state json.RawMessage) error {
+	return j.task.Save(ctx, conn, state)
+}

@@ -1,0 +1,25 @@
+package seed
+
+import (
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/schema"
+)
+
+// Parse reads a logged statement under its logged session. server gives what
+// the log does not: the source's Version and LowerCaseNames.
+func Parse(s *binlog.Statement, server schema.Session) (*schema.Statement, error) {
+	text, err := s.Text()
+	if err != nil {
+		return nil, err
+	}
+	return schema.ParseStatement(text, schema.Session{
+		DB:                  s.DB,
+		SQLMode:             s.Session.SQLMode,
+		Version:             server.Version,
+		ServerCollation:     s.Session.ServerCollation,
+		ConnectionCollation: s.Session.ConnectionCollation,
+		UTF8MB4Collation:    s.Session.UTF8MB4Collation,
+		ImplicitTimestamps:  s.Session.ExplicitDefaultsForTimestamp == binlog.Off,
+		LowerCaseNames:      server.LowerCaseNames,
+	}), nil
+}

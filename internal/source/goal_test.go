@@ -1,0 +1,43 @@
+package source
+
+import (
+	"testing"
+	"time"
+
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/progress"
+)
+
+func TestATimeNeedsItsZone(t *testing.T) {
+	want := time.Date(2025, 11, 30, 14, 5, 0, 0, time.UTC)
+	for _, text := range []string{
+		"2025-11-30T14:05:00Z", "2025-11-30t14:05:00.000z", "2025-11-30 14:05 UTC", "2025-11-30 15:05:00+01:00", "2025-11-30 19:35:00 +0530", "2025-11-30 06:05:00-08",
+	} {
+		if goal, err := ParseGoal(text); err != nil || !goal.time.Equal(want) {
+			t.Errorf("%s is %s, %v", text, goal, err)
+		}
+	}
+	for _, text := range []string{"2025-11-30", "2025-11-30 14:05:00", "2025-11-30 14:05:00 CET", "2025-02-30T14:05:00Z"} {
+		_, err := ParseGoal(text)
+		requireFault(t, err, fault.Usage, "zone")
+	}
+}
+
+func TestAPassedGoalIsRefused(t *testing.T) {
+	for _, text := range []string{"before:", "before:" + serverA + ":1-2"} {
+		_, err := ParseGoal(text)
+		requireFault(t, err, fault.Usage, "--until")
+	}
+	before := must(ParseGoal("Before:" + serverA + ":6"))
+	for has, passed := range map[string]bool{"A:1-5,B:1-9": false, "A:1-5:tag:6": false, "A:1-6": true, "A:1-5:7": true} {
+		if _, err := before.For(progress.Mark{ByGTID: true, GTIDs: short(has)}); (err != nil) != passed {
+			t.Errorf("with %s: %v", has, err)
+		}
+	}
+	instant := must(ParseGoal("2025-11-30T14:05:00Z"))
+	for offset, passed := range map[time.Duration]bool{-time.Microsecond: false, 0: true} {
+		if _, err := instant.For(progress.Mark{Time: instant.time.Add(offset)}); (err != nil) != passed {
+			t.Errorf("%s from the goal: %v", offset, err)
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package translate
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/schema"
+)
+
+const defaultChunkRows = 5000
+
+// Run does what is left of the work. stored is the journal's last state for it,
+// or empty at first. Nothing else may write to the tables meanwhile. After any
+// error, call it again with the state that the journal then holds.
+func Run(ctx context.Context, env Env, work *Work, stored json.RawMessage) error {
+	var at state
+	if len(stored) > 0 {
+		if err := json.Unmarshal(stored, &at); err != nil || at.Step < 0 || at.Step > len(work.Steps) {
+			return &fault.Error{Class: fault.NeedsPerson, Subject: work.Table.String(), Err: err,
+				Cause: fmt.Sprintf("the stored state of a translation, %q, does not suit its %d steps", stored, len(work.Steps)),
+				Next:  "bring the table to where the statement leaves it, then run partwise skip"}
+		}
+	}
+	env.Workers, env.ChunkRows = max(env.Workers, 1), cmp.Or(env.ChunkRows, defaultChunkRows)
+	env.Logger = cmp.Or(env.Logger, slog.Default()).With("table", work.Table.String())
+	work.log(env.Logger, at)
+	for ; at.Step < len(work.Steps); at = (state{Step: at.Step + 1}) {
+		if err := runStep(ctx, env, work.Steps[at.Step], at); err != nil {
+			return fmt.Errorf("%s: step %d of %d of a translated statement: %w", work.Table, at.Step+1, len(work.Steps), err)
+		}
+	}
+	return nil
+}
+
+// brief keeps a statement with thousands of names or values readable.
+func brief(text string) string {
+	if short := fmt.Sprintf("%.1000s", text); short != text {
+		return short + "…"
+	}
+	return text
+}
+
+func (w *Work) log(logger *slog.Logger, at state) {
+	if len(w.Steps) == 0 {
+		logger = logger.With("source", brief(w.Clause), "target", "nothing")
+		if !w.Kept.IsEmpty() {
+			logger = logger.With("kept", brief(w.Kept.String()))
+		}
+		logger.Info("translated partition statement")
+	} else {
+		logger.Info("translating partition statement", "source", brief(w.Clause), "steps", len(w.Steps), "done", at.Step)
+	}
+	for _, warning := range w.Warnings {
+		logger.Warn(warning)
+	}
+}
+
+func runStep(ctx context.Context, env Env, step Step, at state) error {
+	var table *schema.Table
+	if step.SQL == "" || step.Pin != "" {
+		conn, err := env.Dial.open(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		if table, err = schema.LoadTable(ctx, conn, step.From); err != nil {
+			return err
+		}
+		if step.Pin != pin(table.Layout, step.Rows) {
+			if step, err = unpin(ctx, conn, step); err != nil {
+				return err
+			}
+			env.Logger.Warn("the target's partitions changed during a translation; going by the rows' values")
+		}
+	}
+	next := state{Step: at.Step + 1}.encode()
+	if step.SQL != "" {
+		if err := env.Journal.Statement(ctx, step.SQL, next); err != nil {
+			return err
+		}
+		env.Logger.Info("ran on the target", "target", brief(step.String()))
+		return nil
+	}
+	rows, err := changeRows(ctx, env, step, table, at)
+	if err != nil {
+		return err
+	}
+	env.Logger.Info("ran on the target", "target", brief(step.String()), "rows", rows)
+	return env.Journal.Save(ctx, nil, next)
+}
+
+// unpin rewrites a step whose partition names no longer mean what they did.
+func unpin(ctx context.Context, conn *db.Conn, step Step) (Step, error) {
+	trigger, err := firedTrigger(ctx, conn, step)
+	if err != nil {
+		return step, err
+	}
+	if step.Rows.ByName || step.SQL != "" && (!step.Empties || trigger != "") {
+		return step, &fault.Error{
+			Class: fault.NeedsPerson, Cause: "the target's partitions changed after this was planned: " + brief(step.String()),
+			Next: "give those partitions back the names and bounds that they had, and start again",
+		}
+	}
+	step.SQL, step.Rows.Partitions = "", nil
+	return step, nil
+}
