@@ -1,0 +1,222 @@
+package check
+
+import (
+	"bytes"
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/seed"
+	"github.com/partwise/partwise/internal/source"
+	"github.com/partwise/partwise/partition"
+	"github.com/partwise/partwise/schema"
+)
+
+// backlog is what the source's log does to tables between a job's start and now.
+type backlog struct {
+	effects map[schema.Name]effect
+	// departures counts, for the tables with older history, the rows that may have left the lowest range.
+	departures map[schema.Name]*departures
+	// droppedTriggers holds lower-case names without their database.
+	droppedTriggers map[string]bool
+}
+
+// effect is a set of things that statements do to a table, or to all of a database.
+type effect uint8
+
+const (
+	// redefined: its columns or partitions may be others.
+	redefined effect = 1 << iota
+	// emptied: rows went without being logged.
+	emptied
+	// rekeyed: a foreign key may have come or gone.
+	rekeyed
+	// renamed: the table or one of its columns has another name, which foreign keys follow.
+	renamed
+	// repartitioned: today's partitions say nothing of the earlier ones.
+	repartitioned
+
+	// replaced: the name has meant another table, or none.
+	replaced = redefined | emptied | rekeyed | renamed
+)
+
+func newBacklog(histories []history) *backlog {
+	b := &backlog{effects: map[schema.Name]effect{}, departures: map[schema.Name]*departures{}, droppedTriggers: map[string]bool{}}
+	for _, h := range histories {
+		b.departures[h.source.Name] = &departures{table: h.source}
+	}
+	return b
+}
+
+func (b *backlog) does(e effect, table schema.Name) bool {
+	return (b.effects[table]|b.effects[schema.Name{DB: table.DB}])&e == e
+}
+
+func (b *backlog) changesKeys(t *schema.Table) bool {
+	return b.does(rekeyed, t.Name) || b.does(renamed, t.Name) ||
+		slices.ContainsFunc(t.ForeignKeys, func(fk schema.ForeignKey) bool { return b.does(renamed, fk.Parent) })
+}
+
+// dropsTriggers reports that replay may remove all of the target's triggers. Whether it does so before a row comes shows then.
+func (b *backlog) dropsTriggers(table schema.Name, target *schema.Table) bool {
+	return b.does(replaced, table) || !slices.ContainsFunc(target.Triggers, func(name string) bool { return !b.droppedTriggers[strings.ToLower(name)] })
+}
+
+func (b *backlog) read(ctx context.Context, start Start) error {
+	end, err := LogEnd(ctx, start.Source)
+	if err != nil {
+		return err
+	}
+	log, err := source.Open(ctx, source.Config{Server: start.Source, From: start.From, Base: start.From.GTIDs})
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	decoder := binlog.NewDecoder(log)
+	for at := start.From.Next; at.File == "" || at.Compare(end) < 0; {
+		event, err := decoder.Next(ctx)
+		if err != nil {
+			return err
+		}
+		switch e := event.(type) {
+		case *binlog.Rows:
+			if d := b.departures[schema.Name{DB: e.Table.DB, Table: e.Table.Name}]; d != nil {
+				d.add(e)
+			}
+		case *binlog.Statement:
+			// Replay stops at a statement that cannot be read.
+			if s, err := seed.Parse(e, start.Session); err == nil && !s.Temporary {
+				b.statement(s)
+			}
+		case *binlog.Commit:
+			at = e.Next
+		case *binlog.Idle:
+			at = e.Next
+		}
+	}
+	return nil
+}
+
+var keyWords = regexp.MustCompile(`(?i)\b(FOREIGN|REFERENCES|CONSTRAINT)\b`)
+
+func (b *backlog) statement(s *schema.Statement) {
+	var e effect
+	switch s.Kind {
+	case schema.DropTrigger:
+		b.droppedTriggers[strings.ToLower(s.Objects[0].Name.Table)] = true
+	case schema.DropDatabase, schema.DropTable, schema.RenameTable:
+		e = replaced
+	case schema.TruncateTable:
+		e = emptied
+	case schema.AlterTable:
+		e = alterEffect(s)
+		if d := b.departures[s.Objects[0].Name]; d != nil {
+			d.partitions += partitionsGone(s)
+		}
+	default:
+	}
+	for _, o := range s.Objects {
+		if e != 0 {
+			b.effects[o.Name] |= e
+		}
+	}
+}
+
+func alterEffect(s *schema.Statement) (e effect) {
+	if len(s.Renames) > 0 {
+		return replaced
+	}
+	if !s.KeepsColumns || !s.KeepsLayout() && s.PartitionVerb != "ADD" {
+		e |= redefined
+	}
+	// Only under LIST does a REORGANIZE discard rows, and history is looked for under RANGE.
+	if slices.Contains([]string{"DROP", "TRUNCATE", "EXCHANGE", "DISCARD", "IMPORT"}, s.PartitionVerb) {
+		e |= emptied
+	}
+	if s.Repartitions() {
+		e |= repartitioned
+	}
+	if keyWords.MatchString(s.Text) {
+		e |= rekeyed
+	}
+	if len(s.RenamedColumns()) > 0 {
+		e |= renamed
+	}
+	return e
+}
+
+// partitionsGone counts the partitions that a statement drops or reorganizes away.
+func partitionsGone(s *schema.Statement) int {
+	if s.PartitionVerb != "DROP" && s.PartitionVerb != "REORGANIZE" {
+		return 0
+	}
+	change, err := partition.ParseChange(s.PartitionClause, partition.Env{SQLMode: s.Session.SQLMode})
+	switch {
+	case err != nil: // replay stops there
+		return 0
+	case change.Kind == partition.Reorganize:
+		return max(len(change.Names)-1, 0)
+	}
+	return len(change.Names)
+}
+
+// departures counts the deletes and updates of one table. Each can explain one
+// row that the target has below the source's oldest.
+type departures struct {
+	// table is as the source has it now.
+	table *schema.Table
+	// all counts every such row. lowest counts those that left the lowest partition
+	// or changed their place in it, which is right unless the table was redefined.
+	all, lowest   int
+	before, after []binlog.Cell
+	// partitions is the most by which the lowest bound can have moved up.
+	partitions int
+}
+
+func (d *departures) add(rows *binlog.Rows) {
+	if rows.Op == binlog.Insert {
+		return
+	}
+	d.all += rows.Count
+	from := rows.Partition
+	if rows.Op == binlog.Update {
+		from = rows.OldPartition
+	}
+	// With subpartitions, the lowest partition has more numbers than 0.
+	_, lowest, _ := d.table.Layout.OldestQuery()
+	if _, whole := d.table.Layout.Number(lowest); whole && from > 0 {
+		return
+	}
+	for row := range rows.All() {
+		if rows.Op == binlog.Delete || d.moves(row) {
+			d.lowest++
+		}
+	}
+}
+
+// moves reports whether an update may change a partitioning column.
+func (d *departures) moves(row binlog.Row) bool {
+	d.before, d.after = row.Before.Cells(d.before), row.After.Cells(d.after)
+	return slices.ContainsFunc(d.table.Layout.Columns(), func(name string) bool {
+		i := d.table.ColumnIndex(name)
+		if i < 0 || i >= len(d.after) || d.table.Columns[i].Generated != schema.NotGenerated {
+			return true
+		}
+		before, after := d.before[i], d.after[i]
+		return after.State != binlog.Absent && (before.State != after.State || !bytes.Equal(before.Raw, after.Raw))
+	})
+}
+
+// LogEnd returns where a source's log ends.
+func LogEnd(ctx context.Context, server db.Server) (binlog.Position, error) {
+	conn, err := server.Dial(ctx)
+	if err != nil {
+		return binlog.Position{}, err
+	}
+	defer conn.Close()
+	now, err := source.Now(ctx, conn)
+	return now.Position, err
+}

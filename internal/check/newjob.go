@@ -1,0 +1,109 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/filter"
+	"github.com/partwise/partwise/internal/progress"
+	"github.com/partwise/partwise/internal/seed"
+	"github.com/partwise/partwise/partition"
+	"github.com/partwise/partwise/schema"
+)
+
+// Start is a job about to be created, or to go on.
+type Start struct {
+	Source, Target db.Server
+	// From is the job's first mark, and Seeded the source as of it.
+	From   progress.Mark
+	Seeded *seed.Result
+	// Session gives the source's Version and LowerCaseNames.
+	Session schema.Session
+	Filter  *filter.Filter
+	// Keeps reports whether --keep-dropped covers a source table.
+	Keeps func(schema.Name) bool
+	// OnlySQL means that no table can have the binlog writer, and OnlyBinlog that none can have the sql writer.
+	OnlySQL, OnlyBinlog bool
+	// NoSource means that there is no live source to ask.
+	NoSource bool
+	// Snapshot means that the tables of Seeded are about to be copied, and what the target lacks created.
+	Snapshot bool
+}
+
+// Report is what a new job has to know.
+type Report struct {
+	// Findings are in the order of their tables.
+	Findings []Finding
+	// Kept holds the ranges in which the target already keeps older history, by source table.
+	Kept map[schema.Name]partition.Kept
+}
+
+// NewJob compares the target with the source as of a job's start. It reads the
+// backlog only if that could explain something away.
+func NewJob(ctx context.Context, start Start) (Report, error) {
+	c, findings, err := review(ctx, start)
+	if err != nil || start.Snapshot || start.NoSource {
+		return Report{Findings: findings}, err
+	}
+	histories, undecided, err := c.olderHistories(ctx, start.Source)
+	if err != nil {
+		return Report{}, err
+	}
+	findings = append(findings, undecided...)
+	doubtful := c.cascadesOfToday(start.Seeded.Later)
+
+	// The backlog is read last, so that it holds whatever the source did during the other reads.
+	ahead := newBacklog(histories)
+	if len(histories)+len(doubtful) > 0 || slices.ContainsFunc(findings, isTargetTriggers) {
+		if err := ahead.read(ctx, start); err != nil {
+			return Report{}, fmt.Errorf("reading the backlog: %w", err)
+		}
+	}
+	findings = slices.DeleteFunc(findings, func(f Finding) bool { return isTargetTriggers(f) && ahead.dropsTriggers(f.Table, c.Target(f.Table)) })
+	for _, d := range doubtful {
+		if !ahead.changesKeys(d.today) {
+			findings = append(findings, d.findings...)
+		}
+	}
+
+	report := Report{Findings: findings, Kept: map[schema.Name]partition.Kept{}}
+	if err := report.judge(ctx, start, histories, ahead); err != nil {
+		return Report{}, err
+	}
+	slices.SortStableFunc(report.Findings, func(a, b Finding) int { return a.Table.Compare(b.Table) })
+	return report, nil
+}
+
+func isTargetTriggers(f Finding) bool { return f.Kind == TargetTriggers }
+
+// doubt is findings that hold if the backlog leaves a table's foreign keys alone.
+type doubt struct {
+	today    *schema.Table
+	findings []Finding
+}
+
+// cascadesOfToday checks, by today's foreign keys, the tables whose columns at the start are unknown.
+func (c *Comparison) cascadesOfToday(later []seed.Later) (doubts []doubt) {
+	for _, l := range later {
+		d := doubt{today: l.Entry.Table}
+		if d.today == nil {
+			continue
+		}
+		then := c.config.Tables.Table(d.today.Name)
+		if then == nil || !then.ColumnsUnknown {
+			continue
+		}
+		if c.filters(then) == nil {
+			d.findings = c.filters(d.today)
+		}
+		if target := c.Target(then.Name); target != nil && !target.ColumnsUnknown {
+			d.findings = append(d.findings, c.cascades(d.today, target)...)
+		}
+		if d.findings != nil {
+			doubts = append(doubts, d)
+		}
+	}
+	return doubts
+}

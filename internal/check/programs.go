@@ -1,0 +1,133 @@
+package check
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/definitions"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/grants"
+	"github.com/partwise/partwise/internal/source"
+	"github.com/partwise/partwise/schema"
+)
+
+// firstWithDefinerPrivileges split SET_USER_ID in two.
+const firstWithDefinerPrivileges = 80200
+
+// definers looks for the accounts that the source's views and stored programs run as.
+func (r *reviewer) definers(ctx context.Context, objects map[string][]definitions.Listed, surely, perhaps *wants) error {
+	var unknown []string
+	for _, definer := range slices.Sorted(maps.Keys(objects)) {
+		account, needs := grants.Quote(definer), perhaps
+		if account == r.held.Account {
+			continue
+		}
+		if slices.ContainsFunc(objects[definer], r.willCreate) {
+			needs = surely
+		}
+		_, err := r.targetConn.Query(ctx, "SHOW GRANTS FOR "+account)
+		missing := db.Code(err) == mysql.ER_NONEXISTING_GRANT
+		switch {
+		case missing:
+			r.add(missingDefiner(account, objects[definer]))
+		case fault.Denied(err):
+			unknown = append(unknown, account)
+		case failed(ctx, err):
+			return err
+		}
+		r.needToName(definer, missing, needs, perhaps)
+	}
+	if unknown != nil {
+		r.add(about(Undecided, "cannot tell whether the target has the definers "+some(unknown),
+			"see that they exist, or "+onTarget(r.held.Grant(schema.Name{DB: "mysql"}, "SELECT"))))
+	}
+	return r.trust(ctx, objects)
+}
+
+// needToName adds what it takes to create something with another account as its definer.
+func (r *reviewer) needToName(definer string, missing bool, needs, perhaps *wants) {
+	var server schema.Name
+	switch {
+	case r.held.Global("SUPER", "SET_USER_ID"):
+	case r.version < firstWithDefinerPrivileges:
+		needs.need(server, "SET_USER_ID")
+	case missing:
+		needs.need(server, "SET_ANY_DEFINER", "ALLOW_NONEXISTENT_DEFINER")
+	default:
+		needs.need(server, "SET_ANY_DEFINER")
+	}
+	// Whether an account is a system account cannot be seen; root nearly always is.
+	if strings.HasPrefix(definer, "root@") && !missing {
+		perhaps.need(server, "SYSTEM_USER")
+	}
+}
+
+func missingDefiner(account string, objects []definitions.Listed) Finding {
+	names := make([]string, len(objects))
+	for i, o := range objects {
+		names[i] = o.Object.String()
+	}
+	return about(MissingDefiner,
+		fmt.Sprintf("the target has no account %s, the definer of %s, which cannot run there; accounts are not replayed", account, some(names)),
+		"give it the source's grants after this, "+onTarget("CREATE USER "+account+" ACCOUNT LOCK"))
+}
+
+// trust warns of a target whose binlog keeps the account from creating functions and triggers.
+func (r *reviewer) trust(ctx context.Context, objects map[string][]definitions.Listed) error {
+	guarded := slices.ContainsFunc(slices.Concat(slices.Collect(maps.Values(objects))...), func(o definitions.Listed) bool {
+		return o.Keyword == "FUNCTION" || o.Keyword == "TRIGGER"
+	})
+	if !guarded || r.held.Global("SUPER") {
+		return nil
+	}
+	distrusts, err := r.targetConn.QueryValue(ctx, "SELECT @@log_bin AND NOT @@log_bin_trust_function_creators")
+	if distrusts == "1" {
+		r.add(about(UsefulGrant, "the source has functions or triggers, and a target with a binlog lets only an account with SUPER create those",
+			onTarget("SET PERSIST log_bin_trust_function_creators = ON")))
+	}
+	return err
+}
+
+// events warns of events that run on the target, in a database that the job writes.
+func (r *reviewer) events(ctx context.Context) error {
+	rows, err := r.targetConn.Query(ctx, "SELECT EVENT_SCHEMA, EVENT_NAME FROM information_schema.EVENTS"+
+		" WHERE STATUS = 'ENABLED' AND @@event_scheduler = 'ON' ORDER BY 1, 2")
+	for _, row := range rows {
+		name := schema.Name{DB: row[0].String, Table: row[1].String}
+		if len(r.start.Filter.Sources(schema.Name{DB: name.DB})) > 0 {
+			r.add(about(OtherWriters, fmt.Sprintf("event %s is enabled on the target, and what it changes there differs from the source", name),
+				"unless it is the target's own, "+onTarget("ALTER EVENT "+db.Ident(name.DB, name.Table)+" DISABLE")))
+		}
+	}
+	return err
+}
+
+// unlogged finds replayed databases that the source keeps out of its log.
+func (r *reviewer) unlogged(ctx context.Context) error {
+	release, err := source.CheckVersion(ctx, r.sourceConn, source.AsSource)
+	if err != nil {
+		return err
+	}
+	logs, err := source.LogFilter(ctx, r.sourceConn, release)
+	if fault.Denied(err) {
+		return nil // that has its finding
+	} else if err != nil {
+		return err
+	}
+	var seen string
+	for _, o := range r.today {
+		if name := o.Owner.DB; o.Object.Type == schema.TableObject && name != seen && !logs(name) {
+			seen = name
+			r.add(about(SourceSetting,
+				fmt.Sprintf("the source's binlog-do-db or binlog-ignore-db keeps %s out of its log, so the target would get none of its changes", schema.Name{DB: name}),
+				fmt.Sprintf("restart the source without that option, or add --exclude '%s.*'", schema.Name{DB: name})))
+		}
+	}
+	return nil
+}

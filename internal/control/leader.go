@@ -1,0 +1,138 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/partwise/partwise/internal/clock"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/gate"
+	"github.com/partwise/partwise/internal/state"
+)
+
+// Leader follows a job's orders for one term.
+type Leader struct {
+	// Conn is its own session on the target.
+	Conn *db.Conn
+	Job  string
+	Gate *gate.Gate
+	// OnOrders is told the orders each time they are read.
+	OnOrders func(Orders)
+	// OnMend takes up a Mend for good, while the job is held.
+	OnMend func(context.Context, Mend) error
+
+	// hold belongs to the order holdID.
+	hold     gate.Hold
+	holdID   string
+	lastHold time.Time
+}
+
+// Begin records the run's --delay, and reads the orders once, before anything is replayed.
+func (l *Leader) Begin(ctx context.Context, delay time.Duration) (Orders, error) {
+	orders, err := l.read(ctx)
+	if err != nil || orders.Sealed || orders.Delay == delay {
+		return orders, err
+	}
+	return orders, put(ctx, l.Conn, l.Job, orderDelay, delay, 0)
+}
+
+func (l *Leader) read(ctx context.Context) (Orders, error) {
+	orders, err := Read(ctx, l.Conn, l.Job)
+	if err == nil {
+		l.Gate.SetPaused(orders.Paused)
+		l.OnOrders(orders)
+	}
+	return orders, err
+}
+
+// Run follows orders until ctx ends.
+func (l *Leader) Run(ctx context.Context) error {
+	defer l.release()
+	for {
+		wait := pollEvery
+		// One hold is usually followed by more.
+		if time.Since(l.lastHold) < time.Second {
+			wait = hurry
+		}
+		if clock.Sleep(ctx, wait) != nil {
+			return nil
+		}
+		orders, err := l.read(ctx)
+		if err == nil {
+			err = l.follow(ctx, orders)
+		}
+		if err != nil && !errors.Is(err, errNotYet) {
+			return err
+		}
+	}
+}
+
+// errNotYet ends a wait for the reader, so that newer orders are seen.
+var errNotYet = errors.New("the reader is not there yet")
+
+func (l *Leader) follow(ctx context.Context, orders Orders) error {
+	waiting, cancel := context.WithTimeoutCause(ctx, holdLife, errNotYet)
+	defer cancel()
+	if orders.hold == nil || orders.hold.ID != l.holdID {
+		l.release()
+	}
+	switch {
+	case orders.Paused && orders.atRest != orders.pause:
+		if err := l.Gate.AwaitRest(waiting); err != nil {
+			return err
+		}
+		return put(ctx, l.Conn, l.Job, orderAtRest, orders.pause, 0)
+	case orders.hold != nil:
+		l.lastHold = time.Now()
+		return l.serveHold(ctx, waiting, orders)
+	case orders.Mending():
+		return l.serveMends(ctx, waiting, orders)
+	}
+	return nil
+}
+
+func (l *Leader) serveHold(ctx, waiting context.Context, orders Orders) (err error) {
+	order, answer := orders.hold, holdAnswer{ID: orders.hold.ID}
+	switch {
+	case l.hold == nil && order.Until == nil:
+		if l.hold, err = l.Gate.Hold(waiting); err != nil {
+			return err
+		}
+		l.holdID = order.ID
+	case l.hold != nil && order.Until != nil && (orders.held == nil || orders.held.Mark == nil):
+		mark, err := l.hold.Advance(waiting, *order.Until)
+		if err != nil {
+			l.release()
+			return err
+		}
+		answer.Mark = &mark
+	default:
+		return nil
+	}
+	return put(ctx, l.Conn, l.Job, orderHeld, answer, 0)
+}
+
+func (l *Leader) serveMends(ctx, waiting context.Context, orders Orders) error {
+	hold, err := l.Gate.Hold(waiting)
+	if err != nil {
+		return err
+	}
+	defer hold.Release()
+	for name, mend := range orders.mends {
+		if err := l.OnMend(ctx, mend); err != nil {
+			return err
+		}
+		if err := state.DeleteOrder(ctx, l.Conn, l.Job, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Leader) release() {
+	if l.hold != nil {
+		l.hold.Release()
+	}
+	l.hold, l.holdID = nil, ""
+}

@@ -1,0 +1,62 @@
+package control
+
+import (
+	"context"
+	"time"
+
+	"github.com/partwise/partwise/internal/clock"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/schema"
+)
+
+const (
+	orderRepairing = "repairing"
+	// orderMend starts the name of each Mend.
+	orderMend  = "mend "
+	orderDelay = "delay"
+
+	repairingLife = 20 * time.Second
+)
+
+// Mend asks the leader to make some of a table's rows on the target equal to the source's.
+type Mend struct {
+	Table schema.Name `json:"table"`
+	// Keys are single rows. Parts name the source's partitions to compare whole; "" is the whole table.
+	Keys  []string `json:"keys,omitempty"`
+	Parts []string `json:"parts,omitempty"`
+}
+
+// OrderMend leaves a Mend for the leader.
+func OrderMend(ctx context.Context, conn *db.Conn, job string, mend Mend) error {
+	return put(ctx, conn, job, orderMend+newStamp().ID, mend, 0)
+}
+
+// Mending reports whether a Mend is yet to be taken up.
+func (o Orders) Mending() bool { return len(o.mends) > 0 }
+
+// BeginRepair tells the job that a repair is under way, and has a stopped job try again.
+func BeginRepair(ctx context.Context, conn *db.Conn, job string) error {
+	if err := put(ctx, conn, job, orderRepairing, newStamp(), repairingLife); err != nil {
+		return err
+	}
+	return retry(ctx, conn, job)
+}
+
+// KeepRepairing renews BeginRepair's order until ctx ends, and then takes it back.
+func KeepRepairing(ctx context.Context, conn *db.Conn, job string) error {
+	stamp := newStamp()
+	for {
+		done := clock.Sleep(ctx, repairingLife/4) != nil
+		asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), repairingLife)
+		var err error
+		if done {
+			err = state.DeleteOrder(asking, conn, job, orderRepairing)
+		} else {
+			err = put(asking, conn, job, orderRepairing, stamp, repairingLife)
+		}
+		if cancel(); done || err != nil {
+			return err
+		}
+	}
+}

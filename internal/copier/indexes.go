@@ -1,0 +1,133 @@
+package copier
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/partwise/partwise/internal/conflict"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/view"
+	"github.com/partwise/partwise/schema"
+)
+
+// An index that is built from sorted rows costs a fraction of one that is kept up
+// row by row. So a large table is copied without its plain secondary indexes.
+
+// leastToDefer is the estimate of rows from which that is worth two ALTER statements.
+const leastToDefer = 100_000
+
+// index is one that the target's table is to get back.
+type index struct {
+	Name string `json:"name"`
+	// Clause is its line of SHOW CREATE TABLE.
+	Clause string `json:"clause"`
+}
+
+// deferrable returns all of a table's keys that are not unique, in order, or
+// nil if any of them is needed during the copy or might not come back the same.
+func deferrable(t *schema.Table) (indexes []index) {
+	if !strings.EqualFold(t.Engine, "InnoDB") || len(t.ForeignKeys) > 0 || conflict.Identity(t) == nil {
+		return nil
+	}
+	lines, plain := strings.Split(t.Definition, "\n"), 0
+	for _, key := range t.Keys {
+		if key.Search || slices.ContainsFunc(key.Parts, func(p schema.KeyPart) bool { return p.Column == "" || strings.Contains(p.Column, "\n") }) {
+			return nil
+		}
+		if !key.Unique {
+			plain++
+		}
+	}
+	for _, line := range lines {
+		for _, key := range t.Keys {
+			if !key.Unique && strings.HasPrefix(line, "  KEY "+db.Ident(key.Name)+" (") {
+				indexes = append(indexes, index{key.Name, strings.TrimSuffix(strings.TrimSpace(line), ",")})
+			}
+		}
+	}
+	if len(indexes) != plain {
+		return nil
+	}
+	return indexes
+}
+
+// deferIndexes takes the plain indexes off a table that the copy is about to fill.
+func (h *hand) deferIndexes(term context.Context, t *table, p *plan, rows uint64) error {
+	target := p.Target
+	h.mu.Lock()
+	untouched := t.Own && t.Parts == nil && t.Deferred == nil && t.group != nil && len(t.group.tables) == 1
+	h.mu.Unlock()
+	indexes := deferrable(target)
+	if !untouched || rows < leastToDefer || indexes == nil || !p.Ranged() {
+		return nil
+	}
+	var empty bool
+	err := h.readTarget(term, func(conn *db.Conn) error {
+		found, err := conn.Query(term, "SELECT 1 FROM "+db.Ident(target.Name.DB, target.Name.Table)+" LIMIT 1")
+		empty = len(found) == 0
+		return err
+	})
+	if err != nil || !empty {
+		return err
+	}
+	if err := h.setDeferred(term, t, indexes); err != nil {
+		return err
+	}
+	var clauses []string
+	for _, index := range indexes {
+		clauses = append(clauses, "DROP KEY "+db.Ident(index.Name))
+	}
+	if err = h.alter(term, target.Name, clauses); err != nil && !ends(err) {
+		// The account may not, or something needs one of them. The copy then keeps them up.
+		return h.setDeferred(term, t, nil)
+	}
+	return err
+}
+
+// buildIndexes gives a table its deferred indexes back. It is not interrupted, since all of its work would be lost.
+func (h *hand) buildIndexes(term context.Context, t *table) error {
+	h.mu.Lock()
+	indexes := t.Deferred
+	h.mu.Unlock()
+	if indexes == nil {
+		return nil
+	}
+	target, err := h.Cache.Fresh(term, h.Filter.Target(t.name))
+	if err != nil {
+		return err
+	}
+	var clauses []string
+	for _, index := range indexes {
+		if !slices.ContainsFunc(target.Keys, func(key schema.Key) bool { return key.Name == index.Name }) {
+			clauses = append(clauses, "ADD "+index.Clause)
+		}
+	}
+	if clauses != nil {
+		h.Logger.Info("building the secondary indexes", "table", target.Name.String(), "indexes", len(clauses))
+		if err := h.alter(term, target.Name, clauses); err != nil {
+			return err
+		}
+	}
+	return h.setDeferred(term, t, nil)
+}
+
+func (h *hand) setDeferred(term context.Context, t *table, indexes []index) error {
+	h.mu.Lock()
+	t.Deferred, h.unsaved[t] = indexes, true
+	h.mu.Unlock()
+	return h.Save(term)
+}
+
+func (h *hand) alter(term context.Context, name schema.Name, clauses []string) error {
+	defer h.Cache.Invalidate(name)
+	conn, err := h.Store.Dial(term)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err := view.Prepare(term, conn); err != nil {
+		return err
+	}
+	return conn.ExecAll(term, "ALTER TABLE "+db.Ident(name.DB, name.Table)+" "+strings.Join(clauses, ", "))
+}

@@ -1,0 +1,189 @@
+// Package gate lets others stop a job's reader between two transactions: a
+// pause for as long as a person likes, and a hold for as long as it takes to
+// bring the target to exactly the place that a read of the source sees.
+package gate
+
+import (
+	"context"
+	"sync"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/progress"
+)
+
+// Cut is a boundary between transactions in the source's log.
+type Cut struct {
+	// GTIDs are all transactions before it, on a source with GTIDs.
+	GTIDs binlog.GTIDSet `json:"gtids"`
+	// Position is its place in the log of the server with this server_uuid.
+	Server   string          `json:"server"`
+	Position binlog.Position `json:"position"`
+}
+
+// ReachedBy reports whether a job at this mark has all that lies before the cut.
+func (c *Cut) ReachedBy(mark *progress.Mark) bool {
+	if mark.ByGTID {
+		return mark.GTIDs.ContainsSet(c.GTIDs)
+	}
+	return mark.Server == c.Server && mark.Next.Compare(c.Position) >= 0
+}
+
+// Is reports whether a job that has reached the cut has nothing after it. base is
+// the job's starting GTID set, which may hold more than the source ever had.
+func (c *Cut) Is(mark *progress.Mark, base binlog.GTIDSet) bool {
+	return c.ReachedBy(mark) && (mark.Server == c.Server && mark.Next.File != "" && mark.Next.Compare(c.Position) <= 0 ||
+		mark.ByGTID && mark.GTIDs.Subtract(base).Subtract(c.GTIDs).IsEmpty())
+}
+
+// Hold is a job that stands still at a prefix of the source's history.
+type Hold interface {
+	// Advance lets the job go on until it reaches a cut, and returns where the target then is.
+	Advance(context.Context, Cut) (progress.Mark, error)
+	Release()
+}
+
+// Settle waits until all that the reader has passed is on the target, and returns that mark.
+type Settle func(context.Context) (progress.Mark, error)
+
+// Gate is passed by one reader. Use New.
+type Gate struct {
+	// turn admits one holder at a time.
+	turn chan struct{}
+
+	mu      sync.Mutex
+	changed sync.Cond
+	settle  Settle
+	// moving says that the reader is inside a transaction, or has one to finish.
+	moving       bool
+	paused, held bool
+	// until is where a held reader may go on to, or nil once it is there.
+	until *Cut
+}
+
+// New returns an open gate. inside says that the target holds part of a transaction.
+func New(inside bool) *Gate {
+	g := &Gate{turn: make(chan struct{}, 1), moving: inside}
+	g.changed.L = &g.mu
+	return g
+}
+
+// Attach is called by the reader before it reads.
+func (g *Gate) Attach(settle Settle) { g.change(func() { g.settle = settle }) }
+
+// Enter returns when the reader may apply the transaction that has just begun.
+// It calls beforeWait if that is not at once.
+func (g *Gate) Enter(ctx context.Context, beforeWait func()) error {
+	open := func() bool { return g.moving || !g.paused && (!g.held || g.until != nil) }
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !open() {
+		beforeWait()
+		if err := g.await(ctx, open); err != nil {
+			return err
+		}
+	}
+	g.moving = true
+	return nil
+}
+
+// Leave says that the reader is at a boundary with nothing to finish.
+func (g *Gate) Leave(mark *progress.Mark) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.moving = false; g.until != nil && g.until.ReachedBy(mark) {
+		g.until = nil
+	}
+	g.changed.Broadcast()
+}
+
+// SetPaused closes or opens the gate. A pause outranks a hold's Advance.
+func (g *Gate) SetPaused(paused bool) { g.change(func() { g.paused = paused }) }
+
+// AwaitResume returns when the gate is not paused.
+func (g *Gate) AwaitResume(ctx context.Context) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.await(ctx, func() bool { return !g.paused })
+}
+
+// AwaitRest returns when a paused job has nothing left to write.
+func (g *Gate) AwaitRest(ctx context.Context) error {
+	g.mu.Lock()
+	err := g.await(ctx, func() bool { return !g.moving })
+	settle := g.settle
+	g.mu.Unlock()
+	if err == nil && settle != nil {
+		_, err = settle(ctx)
+	}
+	return err
+}
+
+// Hold stops the reader at its next boundary, and returns once the target is there.
+func (g *Gate) Hold(ctx context.Context) (Hold, error) {
+	select {
+	case g.turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	h := &hold{gate: g}
+	g.change(func() { g.held = true })
+	if err := h.rest(ctx); err != nil {
+		h.Release()
+		return nil, err
+	}
+	return h, nil
+}
+
+type hold struct {
+	gate     *Gate
+	mark     progress.Mark
+	released sync.Once
+}
+
+func (h *hold) rest(ctx context.Context) error {
+	g := h.gate
+	g.mu.Lock()
+	err := g.await(ctx, func() bool { return !g.moving && g.until == nil && g.settle != nil })
+	settle := g.settle
+	g.mu.Unlock()
+	if err == nil {
+		h.mark, err = settle(ctx)
+	}
+	return err
+}
+
+func (h *hold) Advance(ctx context.Context, cut Cut) (progress.Mark, error) {
+	// The log may have moved on without a transaction while the reader stood still.
+	if err := h.rest(ctx); err != nil || cut.ReachedBy(&h.mark) {
+		return h.mark, err
+	}
+	h.gate.change(func() { h.gate.until = &cut })
+	err := h.rest(ctx)
+	return h.mark, err
+}
+
+func (h *hold) Release() {
+	h.released.Do(func() {
+		h.gate.change(func() { h.gate.held, h.gate.until = false, nil })
+		<-h.gate.turn
+	})
+}
+
+func (g *Gate) change(set func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	set()
+	g.changed.Broadcast()
+}
+
+// await waits until done holds. The lock is held.
+func (g *Gate) await(ctx context.Context, done func() bool) error {
+	defer context.AfterFunc(ctx, func() { g.change(func() {}) })()
+	for !done() {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		g.changed.Wait()
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package job
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/barrier"
+	"github.com/partwise/partwise/internal/check"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/progress"
+	"github.com/partwise/partwise/internal/seed"
+	"github.com/partwise/partwise/internal/source"
+	"github.com/partwise/partwise/partition"
+	"github.com/partwise/partwise/schema"
+)
+
+func create(ctx context.Context, env Env, request Request) (_ *Job, from progress.Progress, err error) {
+	if request.from == "" {
+		return nil, from, &fault.Error{
+			Class: fault.Usage, Cause: "the target has no checkpoint for this job, and no starting point was given",
+			Next: "give --snapshot to copy the source, or --from: the GTID set that the target already has, FILE:POS, the backup that it was loaded from, earliest, or now",
+		}
+	}
+	start := startLive
+	if env.Files != nil {
+		start = startInFiles
+	}
+	var info source.Info
+	if from.Mark, info, err = start(ctx, env, request.from); err != nil {
+		return nil, from, err
+	}
+	job := &Job{KeepDropped: request.keepDropped, Base: from.Mark.GTIDs, SourceVersion: info.Version, LowerCaseNames: info.LowerCaseTableNames != 0}
+	job.Filter = job.fit(request.filter)
+	seeded, err := job.seed(ctx, env, request, from.Mark)
+	if err != nil {
+		return nil, from, err
+	}
+	var kept map[schema.Name]partition.Kept
+	if !request.nativeReplica {
+		if kept, err = job.preflight(ctx, env, seeded, from.Mark); err != nil {
+			return nil, from, err
+		}
+	}
+	settings, err := json.Marshal(job)
+	if err != nil {
+		return nil, from, err
+	}
+	stored, err := env.Store.Create(ctx, settings, from.Mark, barrier.Seeded(seeded, from.Mark.Server, kept))
+	if err != nil {
+		return nil, from, err
+	}
+	job.ID = stored.ID
+	env.Logger.InfoContext(ctx, "job created", "job", stored.Name, "tables", len(seeded.Dictionary.Tables()))
+	return job, from, nil
+}
+
+func startLive(ctx context.Context, env Env, from string) (mark progress.Mark, info source.Info, err error) {
+	conn, info, err := source.Connect(ctx, env.Source)
+	if err != nil {
+		return mark, info, err
+	}
+	_ = conn.Close()
+	if mark, _, err = source.Start(ctx, env.Source, from, env.Logger); err != nil {
+		return mark, info, err
+	}
+	return mark, info, env.Goal.Check(ctx, env.Source, mark)
+}
+
+// seedFromSource builds the dictionary from a live source and its log.
+func (j *Job) seedFromSource(ctx context.Context, env Env, request Request, at progress.Mark, dump io.Reader) (*seed.Result, error) {
+	log, err := source.Open(ctx, source.Config{Server: env.Source, From: at, Base: j.Base, Logger: env.Logger})
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	return seed.Build(ctx, seed.Config{
+		DialSource: check.Dialer(env.Source), DialTarget: check.Dialer(env.Target), Filter: j.Filter, Server: j.Session(),
+		Log: log, From: at.Next, Dump: dump, UseTarget: request.sourceSchema == schemaFromTarget,
+		Now: func(ctx context.Context) (binlog.Position, error) { return check.LogEnd(ctx, env.Source) },
+	})
+}
+
+// seed builds the dictionary as of a mark.
+func (j *Job) seed(ctx context.Context, env Env, request Request, at progress.Mark) (*seed.Result, error) {
+	seeded, err := withDump(ctx, env, request, func(dump io.Reader) (*seed.Result, error) {
+		if env.Files != nil {
+			return j.seedWithoutSource(ctx, env, request, dump)
+		}
+		return j.seedFromSource(ctx, env, request, at, dump)
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, note := range seeded.Notes {
+		env.Logger.InfoContext(ctx, note)
+	}
+	if unknown := seeded.Unknown; len(unknown) > 0 {
+		env.Logger.WarnContext(ctx, "the log changes some tables after the start, so their definitions then are unknown; rows replay, "+
+			"but partition DDL on them needs --source-schema FILE or --source-schema target",
+			"tables", len(unknown), "first", unknown[:min(len(unknown), mostWarnings)])
+	}
+	return seeded, nil
+}
+
+// mostWarnings bounds the tables that are named for one kind of warning.
+const mostWarnings = 10
+
+// preflight refuses a job that would go wrong, and returns the ranges that the target keeps from the start.
+func (j *Job) preflight(ctx context.Context, env Env, seeded *seed.Result, from progress.Mark) (map[schema.Name]partition.Kept, error) {
+	report, err := j.examine(ctx, env, seeded, from)
+	if err != nil {
+		return nil, err
+	}
+	if err := check.Enforce(ctx, env.Logger, report.Findings); err != nil {
+		return nil, err
+	}
+	for name, kept := range report.Kept {
+		env.Logger.InfoContext(ctx, "the target holds older history, which the job keeps", "table", name.String(), "kept", kept.String())
+	}
+	return report.Kept, nil
+}

@@ -1,0 +1,236 @@
+// Package verify compares a job's target with its source, and has the job repair what differs.
+//
+// Slices whose checksums agree are equal. Any other may only lag, so it is
+// compared again in a snapshot of each server, with the job held for an instant
+// at the very place in the log that the source's snapshot sees.
+package verify
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/partwise/partwise/internal/barrier"
+	"github.com/partwise/partwise/internal/clock"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/filter"
+	"github.com/partwise/partwise/internal/job"
+	"github.com/partwise/partwise/internal/pair"
+	"github.com/partwise/partwise/internal/source"
+	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/internal/view"
+	"github.com/partwise/partwise/partition"
+	"github.com/partwise/partwise/schema"
+)
+
+// Request says what to compare.
+type Request struct {
+	Source, Target db.Server
+	Job            string
+	// JobExpected refuses a target without the job. Otherwise all tables are then compared, under their own names.
+	JobExpected bool
+	// Tables are patterns of source tables. With none, all that the job replays are compared.
+	Tables  []string
+	Workers int
+	Logger  *slog.Logger
+}
+
+// verifier is one command's state.
+type verifier struct {
+	Request
+	// job is nil if the target has none.
+	job      *job.Job
+	filter   *filter.Filter
+	versions pair.Versions
+	keeps    bool
+	// repairing says that an instance is sure to lead the job soon.
+	repairing bool
+	patterns  []filter.Pattern
+	// names are the tables to compare, sorted.
+	names []schema.Name
+	hands chan *hand
+
+	// meeting admits one goroutine to the job's leader at a time.
+	meeting sync.Mutex
+	// graced says that a job without a leader has had its time to get one.
+	graced atomic.Bool
+	behind atomic.Bool
+	rows   atomic.Uint64
+}
+
+// Compare reports what differs.
+func Compare(ctx context.Context, request Request) (*Report, error) {
+	v, err := open(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	defer v.close()
+	return v.compare(ctx, v.names)
+}
+
+func open(ctx context.Context, request Request) (*verifier, error) {
+	var patterns []filter.Pattern
+	for _, text := range request.Tables {
+		pattern, err := filter.ParsePattern(text)
+		if err != nil {
+			return nil, fault.BadUsage("", err)
+		}
+		patterns = append(patterns, pattern)
+	}
+	if err := job.CheckServers(ctx, request.Source, request.Target); err != nil {
+		return nil, err
+	}
+	v := &verifier{Request: request, patterns: patterns, filter: new(filter.Filter), hands: make(chan *hand, request.Workers)}
+	h := v.newHand("")
+	defer h.close()
+	info, err := h.source.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v.versions.Source = schema.ParseVersion(info.Version)
+	tables := map[schema.Name]bool{}
+	if err := h.onControl(ctx, func(conn *db.Conn) error { return v.readJob(ctx, conn, tables) }); err != nil {
+		return nil, err
+	}
+	if v.names, err = h.listTables(ctx, tables); err != nil {
+		return nil, err
+	}
+	for _, pattern := range v.patterns {
+		if !slices.ContainsFunc(v.names, pattern.Match) {
+			return nil, &fault.Error{Class: fault.Usage, Cause: pattern.String() + " matches none of the job's tables", Next: "give the source's names; partwise map lists them"}
+		}
+	}
+	for range v.Workers {
+		v.hands <- v.newHand(info.UUID)
+	}
+	return v, nil
+}
+
+// readJob also adds the job's tables, so that one which the account cannot see is an error and not overlooked.
+func (v *verifier) readJob(ctx context.Context, conn *db.Conn, tables map[schema.Name]bool) error {
+	version, err := source.CheckVersion(ctx, conn, source.AsTarget)
+	if err != nil {
+		return err
+	}
+	v.versions.Target = schema.ParseVersion(version.String())
+	if v.job, err = job.Read(ctx, conn, v.Job); errors.Is(err, state.ErrNoJob) && !v.JobExpected {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	dictionary, kept, err := barrier.ReadDictionary(ctx, conn, v.Job)
+	if err != nil {
+		return err
+	}
+	v.filter, v.keeps = v.job.Filter, len(kept)+len(v.job.KeepDropped) > 0
+	for _, table := range dictionary.Tables() {
+		tables[table.Name] = true
+	}
+	return nil
+}
+
+// listTables returns those of the source's tables, and of some others, that are to be compared.
+func (h *hand) listTables(ctx context.Context, tables map[schema.Name]bool) ([]schema.Name, error) {
+	err := h.source.Read(ctx, nil, func(ctx context.Context, conn *db.Conn) error {
+		rows, err := conn.Query(ctx, "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE = 'BASE TABLE'")
+		for _, row := range rows {
+			tables[schema.Name{DB: row[0].String, Table: row[1].String}] = true
+		}
+		return err
+	})
+	maps.DeleteFunc(tables, func(name schema.Name, _ bool) bool {
+		return !h.filter.Admits(name) || h.patterns != nil && !slices.ContainsFunc(h.patterns, func(p filter.Pattern) bool { return p.Match(name) })
+	})
+	return slices.SortedFunc(maps.Keys(tables), schema.Name.Compare), err
+}
+
+// newcomers returns the tables that the source has gained since they were listed, perhaps by a rename.
+func (v *verifier) newcomers(ctx context.Context) (tables []*table, err error) {
+	var names []schema.Name
+	err = v.withHand(ctx, func(h *hand) (err error) {
+		names, err = h.listTables(ctx, map[schema.Name]bool{})
+		return err
+	})
+	for _, name := range names {
+		if _, known := slices.BinarySearchFunc(v.names, name, schema.Name.Compare); !known {
+			tables = append(tables, &table{name: name})
+		}
+	}
+	return tables, err
+}
+
+func (v *verifier) close() {
+	for range v.Workers {
+		(<-v.hands).close()
+	}
+}
+
+func (v *verifier) compare(ctx context.Context, names []schema.Name) (*Report, error) {
+	v.rows.Store(0)
+	v.behind.Store(false)
+	all := make([]*table, len(names))
+	for i, name := range names {
+		all[i] = &table{name: name}
+	}
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		for clock.Sleep(watching, 10*time.Second) == nil {
+			v.Logger.Info("comparing", "rows", v.rows.Load())
+		}
+	}()
+	for left, listed := slices.Clone(all), false; len(left) > 0; {
+		group, round := errgroup.WithContext(ctx)
+		group.SetLimit(v.Workers)
+		for _, t := range left {
+			group.Go(func() error { return v.attempt(round, t) })
+		}
+		if err := group.Wait(); err != nil {
+			return nil, err
+		}
+		left = slices.DeleteFunc(left, func(t *table) bool { return t.failure == nil })
+		if len(left) == 0 && !listed {
+			var err error
+			if left, err = v.newcomers(ctx); err != nil {
+				return nil, err
+			}
+			all, listed = append(all, left...), true
+		}
+	}
+	return v.report(all), nil
+}
+
+// withHand tries again whatever has given way to DDL.
+func (v *verifier) withHand(ctx context.Context, use func(*hand) error) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case h := <-v.hands:
+		defer func() { v.hands <- h }()
+		for {
+			if err := use(h); !errors.Is(err, view.ErrAgain) || errors.Is(err, errChanged) {
+				return err
+			}
+		}
+	}
+}
+
+// kept reads the ranges that the job keeps of a table.
+func (h *hand) kept(ctx context.Context, name schema.Name) (kept partition.Kept, err error) {
+	if h.keeps {
+		err = h.onControl(ctx, func(conn *db.Conn) error {
+			_, all, err := barrier.ReadDictionary(ctx, conn, h.Job)
+			kept = all[name]
+			return err
+		})
+	}
+	return kept, err
+}
