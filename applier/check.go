@@ -1,0 +1,108 @@
+package applier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+
+	"github.com/partwise/partwise/internal/check"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/job"
+	"github.com/partwise/partwise/internal/route"
+	"github.com/partwise/partwise/internal/state"
+)
+
+// Severity says how much a Finding matters.
+type Severity string
+
+const (
+	// SeverityError would make replay fail or go wrong.
+	SeverityError Severity = "error"
+	// SeverityWarning is supported, or waited out.
+	SeverityWarning Severity = "warning"
+)
+
+// Finding is one result of Check.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	// Kind is one of the names in docs/checks.md.
+	Kind string `json:"kind"`
+	// Database and Table are the source's, and empty if no one table is meant.
+	Database string `json:"database"`
+	Table    string `json:"table"`
+	// Cause says what is wrong, and Next the SQL or setting that mends it.
+	Cause string `json:"cause"`
+	Next  string `json:"next"`
+}
+
+// Check lists all that speaks against running a configuration, errors first. It
+// writes nothing to either server, and may be called while the job runs. An
+// error means that the configuration is bad or the check was cut short.
+func Check(ctx context.Context, config Config) ([]Finding, error) {
+	var warnings check.Warnings
+	config.Logger = slog.New(&warnings)
+	a, err := New(config)
+	if err != nil {
+		return nil, err
+	}
+	survey := a.survey(ctx)
+	more, err := a.rehearse(ctx, survey, false)
+	if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		return nil, err
+	}
+	findings := []Finding{}
+	for _, f := range slices.Concat(survey.Unreached(), survey.Findings, more, warnings.Findings()) {
+		severity := SeverityWarning
+		if f.Kind.IsError() {
+			severity = SeverityError
+		}
+		findings = append(findings, Finding{severity, string(f.Kind), f.Table.DB, f.Table.Table, f.Cause, f.Next})
+	}
+	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+	return findings, nil
+}
+
+func (a *Applier) survey(ctx context.Context) check.Survey {
+	ctx, cancel := context.WithTimeout(ctx, 2*startPatience)
+	defer cancel()
+	return check.Servers{
+		Source: a.source, Target: a.target, NoSource: a.sourceDir != "", Job: a.Job, Writer: string(a.Writer), Delay: a.Delay,
+		WholeTransactions: a.Consistency == ConsistencyTransaction, RecordGTIDs: a.RecordGTIDs, Workers: a.limits().Workers,
+	}.Survey(ctx)
+}
+
+// rehearse takes the steps of a term's start that only read. brief leaves the backlog unread.
+func (a *Applier) rehearse(ctx context.Context, survey check.Survey, brief bool) (findings []check.Finding, err error) {
+	t := &term{Applier: a}
+	note := func(kind check.Kind, failure error) {
+		if e, ok := errors.AsType[*fault.Error](fault.Access(failure)); ok && e.Class != fault.Usage {
+			findings = append(findings, check.Of(kind, failure))
+		} else {
+			err = cmp.Or(err, failure)
+		}
+	}
+	note(check.MissingLog, t.listFiles(ctx))
+	if survey.TargetUsable {
+		if t.control, err = state.Connect(ctx, a.target); err != nil {
+			return nil, err
+		}
+		defer t.control.Close()
+		if t.writers, err = route.NewWriters(ctx, t.control, string(a.Writer), a.Logger); a.Writer == WriterBinlog && t.writers != nil && !transient(err) {
+			err = nil // the survey has that refusal
+		}
+		note(check.TargetSetting, a.checkDirectory(ctx))
+		_, refusal := a.writtenTarget(ctx)
+		note(check.TargetSetting, refusal)
+	}
+	if survey.TargetUsable && survey.LogUsable && survey.StateReadable {
+		note(check.JobState, t.vetSites(ctx, true))
+	}
+	if err != nil {
+		return nil, err
+	}
+	rehearsal := job.Rehearsal{Env: t.env(), Request: a.request, Name: a.Job, Survey: survey, Conn: t.control, Brief: brief}
+	more, err := rehearsal.Findings(ctx)
+	return append(findings, more...), err
+}

@@ -1,0 +1,224 @@
+package applier
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/partwise/partwise/internal/cluster"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/home"
+	"github.com/partwise/partwise/internal/job"
+	"github.com/partwise/partwise/internal/schedule"
+	"github.com/partwise/partwise/internal/source"
+	"github.com/partwise/partwise/internal/spelling"
+	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/internal/textfile"
+)
+
+// Consistency says what readers of the target may see.
+type Consistency string
+
+const (
+	// ConsistencyAuto is ConsistencyPartition while far behind or inside a large
+	// transaction that has been received whole, and otherwise ConsistencyTransaction.
+	ConsistencyAuto Consistency = "auto"
+	// ConsistencyTransaction shows only prefixes of the source's history.
+	ConsistencyTransaction Consistency = "transaction"
+	// ConsistencyPartition keeps each row's changes in order, but may show a transaction in part.
+	ConsistencyPartition Consistency = "partition"
+)
+
+// Writer says how rows are sent to the target.
+type Writer string
+
+const (
+	// WriterAuto takes WriterBinlog for each table where that is allowed and exact.
+	WriterAuto Writer = "auto"
+	// WriterBinlog sends the source's row images in BINLOG statements.
+	WriterBinlog Writer = "binlog"
+	// WriterSQL sends INSERT, UPDATE and DELETE, with columns matched by name.
+	WriterSQL Writer = "sql"
+)
+
+// The values that a zero field of Config stands for.
+const (
+	DefaultJob         = "default"
+	DefaultMemory      = 256 << 20
+	DefaultSpoolSize   = 4 << 30
+	DefaultStopTimeout = 30 * time.Second
+)
+
+// Config describes a job. Each field is the flag of partwise run with the same
+// name, and only Source and Target are required.
+type Config struct {
+	// Source and Target are URLs: mysql://user:password@host:port. Source may also be file://DIR.
+	Source, Target string
+	Job            string
+	// From is where a new job starts: a GTID set that the target already has,
+	// FILE:POS, the path of a backup, "earliest" or "now". A stored checkpoint wins over it.
+	From string
+	// Snapshot starts a new job by copying the source's definitions and rows, or adds to a job the tables of a wider filter.
+	Snapshot bool
+	// Until ends the run at a GTID set, before:GTID, a time with its zone, or "caught-up".
+	// Empty means never, or at the end of the files.
+	Until string
+	// RecordGTIDs keeps the job out of the target's binlog and, at the end, adds its GTIDs to the target's executed set.
+	RecordGTIDs bool
+	// Delay keeps each transaction back until it is this old.
+	Delay time.Duration
+	// StayUp makes Run wait at a stopping error, for partwise resume, skip or a repair, and not return it.
+	StayUp bool
+	// Workers is how many connections write at once. With 0 it follows what the target can take.
+	Workers int
+	// MaxRowsPerSecond, unless 0, limits the rate of writing.
+	MaxRowsPerSecond int
+	Consistency      Consistency
+	Writer           Writer
+
+	// Include, Exclude and KeepDropped are DB.TABLE patterns, and Rename is FROM=TO.
+	// The job stores them: left empty later, they still hold.
+	Include, Exclude, Rename, KeepDropped []string
+	// SourceSchema gives the source's tables as of From: a dump's path, or "target".
+	SourceSchema string
+	// NativeReplica is for partwise catchup: the job stands in for the target's own
+	// applier. All that it writes stays out of the target's binlog, and the target's
+	// tables are taken as native replication takes them, without a new job's comparison.
+	NativeReplica bool
+
+	// TwoWay lets an opposing job run beside this one. Home is DB.TABLE:PARTITION
+	// patterns for what the source may write. The job stores both.
+	TwoWay  bool
+	Home    []string
+	OnDrift OnDrift
+
+	// SchemaLease bounds how long a change to a table on the target goes unnoticed.
+	// NoSchemaLease reads each table once, for a first import.
+	SchemaLease   time.Duration
+	NoSchemaLease bool
+	// Memory is the bytes that the process should stay within. It sizes the
+	// queues; a program that wants it kept also sets Go's memory limit.
+	Memory int64
+	// SpoolDir and SpoolSize place and bound the log that ConsistencyAuto reads ahead.
+	SpoolDir  string
+	SpoolSize int64
+	// StopTimeout is how long Stop waits for a prefix of the source's history.
+	StopTimeout time.Duration
+	// Logger may be nil, for silence.
+	Logger *slog.Logger
+}
+
+const (
+	leastMemory = 64 << 20
+	leastSpool  = 1 << 20
+	// The number of workers is tuned between these.
+	leastWorkers, mostWorkers = 4, 32
+	mostRowsPerSecond         = 1_000_000_000
+)
+
+// settings is a Config that has been checked, with its defaults filled in.
+type settings struct {
+	Config
+	source, target db.Server
+	goal           source.Goal
+	request        job.Request
+	// sourceDir is set if the source is files. Then source is zero, and must not be dialled.
+	sourceDir string
+	homes     home.Homes
+}
+
+func (c Config) check() (s settings, err error) {
+	c.Job = cmp.Or(c.Job, DefaultJob)
+	c.Consistency, c.Writer = cmp.Or(c.Consistency, ConsistencyAuto), cmp.Or(c.Writer, WriterAuto)
+	c.Memory, c.SpoolSize = cmp.Or(c.Memory, DefaultMemory), cmp.Or(c.SpoolSize, DefaultSpoolSize)
+	c.StopTimeout, c.Logger = cmp.Or(c.StopTimeout, DefaultStopTimeout), cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	c.SpoolDir = textfile.Expand(cmp.Or(c.SpoolDir, defaultSpoolDir()))
+	c.From, c.SourceSchema = textfile.Expand(keyword(c.From, "now", "earliest")), textfile.Expand(keyword(c.SourceSchema, "target"))
+	c.Until = keyword(c.Until, "caught-up")
+	s.Config = c
+	if err := c.checkRanges(); err != nil {
+		return s, fault.BadUsage("", err)
+	}
+	if err := s.parseSource(); err != nil {
+		return s, fault.BadUsage("--source", err)
+	}
+	if s.target, err = db.ParseURL(c.Target); err != nil {
+		return s, fault.BadUsage("--target", err)
+	}
+	if c.NativeReplica {
+		s.target = s.target.WithSession("SET sql_log_bin = 0")
+	}
+	s.source, s.target = cluster.AsSource(s.source), cluster.AsTarget(s.target)
+	if err := state.CheckJobName(c.Job); err != nil {
+		return s, fault.BadUsage("--job", err)
+	}
+	if c.Until != "" {
+		if s.goal, err = source.ParseGoal(c.Until); err != nil {
+			return s, fault.BadUsage("--until", err)
+		}
+	}
+	if err := s.fitRecovery(); err != nil {
+		return s, err
+	}
+	if s.homes, err = home.Parse(c.Home); err != nil {
+		return s, err
+	}
+	if c.Snapshot && (s.sourceDir != "" || s.goal.IsSet() && !s.goal.IsCaughtUp()) {
+		return s, &fault.Error{Class: fault.Usage, Cause: "--snapshot copies a live source as it is now", Next: "give it a mysql:// source, and no --until but caught-up"}
+	}
+	s.request, err = job.NewRequest(job.Flags{
+		From: c.From, SourceSchema: c.SourceSchema, NativeReplica: c.NativeReplica, Snapshot: c.Snapshot,
+		Include: c.Include, Exclude: c.Exclude, Rename: c.Rename, KeepDropped: c.KeepDropped,
+	})
+	return s, err
+}
+
+// keyword returns the word that value spells in any letter case, or else value.
+func keyword(value string, words ...string) string {
+	if folded := spelling.Fold(value); slices.Contains(words, folded) {
+		return folded
+	}
+	return value
+}
+
+func (c Config) checkRanges() error {
+	switch {
+	case c.Workers < 0 || c.Workers > state.MaxSlot:
+		return fmt.Errorf("--workers must be between 1 and %d", state.MaxSlot)
+	case c.MaxRowsPerSecond < 0 || c.MaxRowsPerSecond > mostRowsPerSecond:
+		return fmt.Errorf("--max-rows-per-second must be between 1 and %d", mostRowsPerSecond)
+	case c.Consistency != ConsistencyAuto && c.Consistency != ConsistencyTransaction && c.Consistency != ConsistencyPartition:
+		return fmt.Errorf("--consistency must be auto, transaction or partition, not %q", c.Consistency)
+	case c.Writer != WriterAuto && c.Writer != WriterBinlog && c.Writer != WriterSQL:
+		return fmt.Errorf("--writer must be auto, binlog or sql, not %q", c.Writer)
+	case c.OnDrift != "" && c.OnDrift != OnDriftStop && c.OnDrift != OnDriftSourceWins:
+		return fmt.Errorf("--on-drift must be stop or source-wins, not %q", c.OnDrift)
+	case c.Memory < leastMemory:
+		return fmt.Errorf("--memory must be at least %d MiB", leastMemory>>20)
+	case c.SpoolSize < leastSpool:
+		return fmt.Errorf("--spool-size must be at least %d MiB", leastSpool>>20)
+	case c.StopTimeout < 0 || c.SchemaLease < 0 || c.Delay < 0:
+		return errors.New("--delay, --stop-timeout and --schema-lease cannot be negative")
+	}
+	return nil
+}
+
+func defaultSpoolDir() string {
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		dir = os.TempDir() // a service may have no home
+	}
+	return filepath.Join(dir, "partwise", "spool")
+}
+
+// limits gives the queues a quarter of the memory. The rest is for the workers'
+// statements, the dictionary and the garbage collector's slack.
+func (s settings) limits() schedule.Limits {
+	return schedule.Limits{Workers: cmp.Or(s.Workers, mostWorkers), MinBatch: 128 << 10, MaxBatch: 4 << 20, Window: s.Memory / 4}
+}

@@ -1,0 +1,24 @@
+package applier
+
+import (
+	"fmt"
+	"testing"
+)
+
+func TestValuesAsAFileOrTheEnvironmentGivesThem(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	for _, c := range []struct {
+		Config
+		want string
+	}{
+		{Config{Source: "file://~/", From: "~/dump.sql", SourceSchema: "~/", SpoolDir: "~/spool"}, fmt.Sprintf("%[1]s|%[1]s/dump.sql|%[1]s||%[1]s/spool", home)},
+		{Config{Source: "mysql://u@h", From: "Now", SourceSchema: "TARGET", Until: "Caught_Up", SpoolDir: "Spool"}, "|now|target|caught-up|Spool"},
+	} {
+		c.Target = "mysql://u@h"
+		s, err := c.check()
+		if got := fmt.Sprintf("%s|%s|%s|%s|%s", s.sourceDir, s.From, s.SourceSchema, s.Until, s.SpoolDir); err != nil || got != c.want {
+			t.Errorf("got %s, %v, want %s", got, err, c.want)
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package applier
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/partwise/partwise/internal/control"
+	"github.com/partwise/partwise/internal/copier"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/pair"
+	"github.com/partwise/partwise/schema"
+)
+
+// copyWorkers is how many slices are copied at once, unless Config.Workers says.
+const copyWorkers = 8
+
+// openCopier finishes a snapshot's definitions, and reads which tables are pending.
+func (t *term) openCopier(ctx context.Context, leave context.CancelCauseFunc) (err error) {
+	if err := t.job.CreateDefinitions(ctx, t.env(), t.barrier.Dictionary()); err != nil {
+		return err
+	}
+	workers := min(cmp.Or(t.Workers, copyWorkers), mostWorkers)
+	piece := min(4<<20, int(t.Memory)/8/workers)
+	if limit := t.store.Member().SizeLimit; limit > 0 {
+		piece = min(piece, limit/8)
+	}
+	t.notices.copy.Store(nil)
+	t.copier, err = copier.Open(ctx, copier.Config{
+		Source: t.source, UUID: t.from.Mark.Server, Base: t.job.Base,
+		Store: t.store, Gate: t.gate, Dictionary: t.barrier, Filter: t.job.Filter, Cache: t.cache, Writers: t.writers,
+		Versions: pair.Versions{Source: t.job.Session().Version, Target: t.barrier.TargetVersion()},
+		Workers:  workers, Piece: piece, RowsPerSecond: t.MaxRowsPerSecond, Logger: t.Logger,
+		OnWait: func(reason string) { t.waits.set(onCopy, reason) },
+		OnRows: func(rows uint64) { t.rows.Add(rows); t.copied.Add(rows) },
+		OnProgress: func(p copier.Progress) {
+			if p.Tables > 0 {
+				t.notices.copy.Store(new(CopyProgress(p)))
+				return
+			}
+			if t.notices.copy.Store(nil); t.goal.IsSet() {
+				leave(errNewTerm) // the reader may be waiting for a log that is past the goal
+			}
+		},
+	})
+	if err != nil || t.drifted == (schema.Name{}) {
+		return err
+	}
+	if err = t.copier.Compare(ctx, t.drifted); err == nil {
+		t.drifted = schema.Name{}
+	}
+	return err
+}
+
+// copying reports that some table has yet to be made equal to the source's.
+func (t *term) copying() bool { return t.copier.Active() || t.job.Widening() }
+
+// startCopy works on the pending tables beside the reader.
+func (r *reader) startCopy(ctx context.Context) error {
+	switch {
+	case r.recovering:
+		return nil
+	case r.copying() && (r.files != nil || r.goal.IsSet() && !r.goal.IsCaughtUp()):
+		return &fault.Error{
+			Class: fault.Usage, Cause: "tables are being copied, which ends at the live source's present and cannot stop before it",
+			Next: "run from the live source with --until caught-up, or without --until, until partwise status lists no table as copying",
+		}
+	case r.files != nil:
+		return nil
+	}
+	r.group.Go(func() error { return r.copier.Run(ctx) })
+	if r.job.Widening() {
+		r.group.Go(func() error { return cmp.Or(r.job.Widen(ctx, r.env(), r.gate, r.barrier.Dictionary), errNewTerm) })
+	}
+	return nil
+}
+
+func (t *term) mend(ctx context.Context, order control.Mend) error {
+	t.Logger.Info("repairing", "table", order.Table.String(), "rows", len(order.Keys), "partitions", len(order.Parts))
+	return t.copier.Mend(ctx, order.Table, order.Keys, order.Parts)
+}
+
+// compareAll makes up for an XA transaction that was prepared before a snapshot began. The log
+// does not show its rows, and the copy has seen them only where it read after this commit.
+func (r *reader) compareAll(ctx context.Context) error {
+	r.Logger.Info("an XA transaction that was prepared before the snapshot has committed; comparing all tables to bring its rows over")
+	if err := r.crew.Drain(ctx); err != nil {
+		return err
+	}
+	var names []schema.Name
+	for _, table := range r.barrier.Dictionary().Tables() {
+		names = append(names, table.Name)
+	}
+	return r.copier.Compare(ctx, names...)
+}

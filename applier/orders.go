@@ -1,0 +1,113 @@
+package applier
+
+import (
+	"context"
+	"time"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/clock"
+	"github.com/partwise/partwise/internal/control"
+	"github.com/partwise/partwise/internal/gate"
+	"github.com/partwise/partwise/internal/schedule"
+	"github.com/partwise/partwise/internal/state"
+)
+
+// followOrders reads the job's orders, and goes on doing so. leave ends the term at the next prefix.
+func (t *term) followOrders(ctx context.Context, leave context.CancelCauseFunc) (err error) {
+	t.gate = gate.New(!t.from.Consistent() || t.halfDone)
+	leader := &control.Leader{Job: t.Job, Gate: t.gate, OnMend: t.mend, OnOrders: func(orders control.Orders) {
+		t.orders.Store(&orders)
+		if t.notices.paused.Swap(orders.Paused) != orders.Paused {
+			t.Logger.Info(map[bool]string{true: "paused: partwise resume goes on", false: "resumed"}[orders.Paused])
+		}
+		if orders.Sealed {
+			leave(errSealed)
+		}
+	}}
+	if leader.Conn, err = t.store.Dial(ctx); err != nil {
+		return err
+	}
+	orders, err := leader.Begin(ctx, t.Delay)
+	switch {
+	case err != nil:
+		return err
+	case orders.Sealed:
+		return control.ErrSealed(t.Job)
+	}
+	if t.skips, err = control.Skips(ctx, leader.Conn, t.Job); err != nil {
+		return err
+	}
+	t.group.Go(func() error { return leader.Run(ctx) })
+	return t.skipUnreadable(ctx)
+}
+
+// skipUnreadable counts a transaction that cannot be decoded as applied, so that the source leaves it out.
+func (t *term) skipUnreadable(ctx context.Context) error {
+	for name, skipped := range t.skips {
+		gtid, err := binlog.ParseGTID(skipped.GTID)
+		if err != nil || !skipped.Unreadable || t.from.Mark.GTIDs.Contains(gtid) || !t.from.Consistent() {
+			continue
+		}
+		moved := t.from
+		moved.Mark.GTIDs = moved.Mark.GTIDs.Clone()
+		schedule.End{Transaction: true, GTID: gtid, Time: skipped.Time, Server: moved.Mark.Server, Next: moved.Mark.Next}.Apply(&moved.Mark, moved.Mark.Point)
+		if err := t.store.Update(ctx, nil, func(tx *state.Tx) error { tx.SaveProgress(moved); return nil }); err != nil {
+			return err
+		}
+		t.Logger.Warn(leftOutByOrder, "transaction", name)
+		return errNewTerm
+	}
+	return nil
+}
+
+const leftOutByOrder = "leaving a transaction out, as partwise skip ordered"
+
+// admit returns when the transaction that has just begun may be applied.
+func (r *reader) admit(waitCtx context.Context) error {
+	begin := r.in.begin
+	if err := r.awaitDelay(waitCtx, begin.Time); err != nil {
+		return err
+	}
+	if err := r.gate.Enter(waitCtx, r.crew.Save); err != nil {
+		return err
+	}
+	if len(r.skips) > 0 {
+		name := control.Name(begin.GTID, begin.Position)
+		if _, r.in.leftOut = r.skips[name]; r.in.leftOut {
+			r.Logger.Warn(leftOutByOrder, "transaction", name)
+		}
+	}
+	return nil
+}
+
+// awaitDelay keeps a transaction back until it is as old as --delay asks.
+func (r *reader) awaitDelay(ctx context.Context, committed time.Time) error {
+	if r.Delay == 0 || r.mustFinish() || r.copying() {
+		return nil
+	}
+	wait := time.Until(committed.Add(r.Delay))
+	if wait <= 0 {
+		return nil
+	}
+	r.crew.Save()
+	r.waits.set(onOrders, "--delay "+r.Delay.String()+" to pass")
+	defer r.waits.set(onOrders, "")
+	return clock.Sleep(ctx, wait)
+}
+
+// awaitRetry stays up after a stopping error, until somebody has dealt with it. It reports whether to go on.
+func (a *Applier) awaitRetry(ctx context.Context, stop error) bool {
+	a.notices.stopped.Store(&stop)
+	defer a.notices.stopped.Store(nil)
+	a.waits.clear()
+	a.Logger.Error("stopped, and staying up: partwise resume, skip or verify --repair goes on", "cause", stop)
+	ctx, done := a.untilStop(ctx)
+	defer done()
+	return control.AwaitRetry(ctx, a.target, a.Job, *a.orders.Load(), a.stopRecorded) == nil
+}
+
+// staysUp is false for a job that never got as far as reading orders, or that none can revive.
+func (a *Applier) staysUp() bool {
+	orders := a.orders.Load()
+	return a.StayUp && orders != nil && !orders.Sealed
+}

@@ -1,0 +1,288 @@
+package applier
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/crew"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/feed"
+	"github.com/partwise/partwise/internal/progress"
+	"github.com/partwise/partwise/internal/route"
+	"github.com/partwise/partwise/internal/schedule"
+	"github.com/partwise/partwise/internal/source"
+	"github.com/partwise/partwise/internal/spool"
+	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/internal/worker"
+	"github.com/partwise/partwise/schema"
+)
+
+// reader is the goroutine that reads the log and hands its rows to the crew.
+type reader struct {
+	*term
+	feed     *feed.Feed
+	crew     *crew.Crew
+	resolver *route.Resolver
+	gatherer route.Gatherer
+	// mostGathered is the weight at which gathered rows are queued.
+	mostGathered int
+	// spool is nil unless the log is read ahead.
+	spool *spool.Spool
+	// recovering ends the run at the first prefix.
+	recovering bool
+	end        source.Goal
+	mode       schedule.Mode
+
+	// in is the open transaction, or nil between two.
+	in *transaction
+	// ahead is an event that was read to see past a statement.
+	ahead binlog.Event
+	// counted is how much of the log has been charged to the queues.
+	counted int64
+	// unguarded says that the last rows went to a table that cannot roll back.
+	unguarded bool
+	// merged is the MERGE table that they went to, if they did.
+	merged schema.Name
+	noted  map[string]bool
+	// otherJobs names the target's other jobs. It is nil until it is needed.
+	otherJobs map[string]bool
+	// atPrefix says that run left the target at a prefix of the source's history.
+	atPrefix bool
+
+	// idle tells the monitor that the log has nothing after the current transaction.
+	idle  atomic.Bool
+	heard hearing
+	// quiet counts the monitor's turns since the log last held more than job state.
+	quiet atomic.Int64
+}
+
+type transaction struct {
+	route.Transaction
+	begin *binlog.Begin
+	// split says that part of it may commit, so that it has to be finished.
+	split bool
+	// leftOut says that nothing of it is written. Its statements still change the dictionary.
+	leftOut bool
+	// guarded is the end of its last rows that the source can roll back, and
+	// savepoints is where each savepoint lies.
+	guarded    uint64
+	savepoints map[string]uint64
+}
+
+func (t *term) newReader(ctx context.Context, log feed.Log, sp *spool.Spool) *reader {
+	r := &reader{term: t, spool: sp, noted: map[string]bool{}}
+	if t.MaxRowsPerSecond == 0 {
+		r.mostGathered = t.budget.Gathered(t.limits().MaxBatch / 2)
+	}
+	workers := worker.Config{
+		Store: t.store, Raw: t.writers.RawAllowed(), Packet: t.writers.Packet,
+		OnWait:     func(reason string) { t.waits.set(onLock, reason) },
+		SourceWins: t.OnDrift == OnDriftSourceWins, Logger: t.Logger,
+	}
+	// The mark must not pass a change to a pending table before its keys are stored.
+	workers.BeforeSave = func(progress.Progress) error { return t.copier.Save(ctx) }
+	if sp != nil {
+		workers.BeforeCommit = sp.Sync
+	}
+	r.crew = crew.New(ctx, t.group, crew.Config{
+		From: t.from, Limits: t.fittedLimits(), LeastWorkers: cmp.Or(t.Workers, leastWorkers),
+		RowsPerSecond: t.MaxRowsPerSecond, Hurry: t.stopping.Done(), Worker: workers, OnCommit: r.committed, Meter: &t.meter,
+	})
+	r.feed = feed.New(feed.Config{Log: log, Server: t.from.Mark.Server, From: t.from, Store: t.store, Unprepared: r.unprepared, BeforeWait: func() {
+		if r.in == nil {
+			r.heard.note(r.current.Load(), time.Now())
+		}
+		r.idle.Store(r.in == nil)
+		r.crew.Offer()
+	}})
+	r.resolver = route.NewResolver(route.Config{
+		Filter: t.job.Filter, Dictionary: dictionary{t.barrier, r.feed}, Cache: t.cache, Target: t.control,
+		Writers: t.writers, Tallies: &t.tallies, Rules: t.rules(), Drain: func(ctx context.Context, group schedule.Group) error {
+			if err := r.flush(ctx); err != nil {
+				return err
+			}
+			return r.crew.DrainGroup(ctx, group)
+		},
+	})
+	return r
+}
+
+// unprepared decides on the commit of an XA transaction whose rows were never read.
+func (r *reader) unprepared(ctx context.Context, refusal error) error {
+	switch {
+	case r.in.leftOut:
+		return nil
+	case r.job.Copied && r.files == nil:
+		return r.compareAll(ctx)
+	}
+	r.blame(ctx, refusal, false)
+	return refusal
+}
+
+func (r *reader) committed(saved progress.Mark, rows uint64) {
+	r.rows.Add(rows)
+	if r.spool != nil {
+		r.spool.Release(saved)
+	}
+}
+
+// run reads until something ends the term, then lets all that is whole commit.
+// That way the target stands right before whatever stopped the job.
+func (r *reader) run(ctx, untilStop context.Context) (err error) {
+	if r.end, err = r.goal.For(r.from.Mark); err != nil && !r.recovering {
+		return err
+	}
+	m := &monitor{reader: r}
+	r.group.Go(func() error { return m.run(ctx) })
+	r.gate.Attach(func(ctx context.Context) (progress.Mark, error) {
+		err := r.crew.Settle(ctx)
+		return r.crew.State().Saved, err
+	})
+	if err := r.startCopy(ctx); err != nil {
+		return err
+	}
+	err = r.read(ctx, untilStop)
+	if settleErr := r.crew.Settle(ctx); settleErr != nil {
+		return settleErr
+	}
+	saved := r.crew.State().Saved
+	r.atPrefix = !r.mustFinish()
+	r.latest.Store(&Progress{Position: saved.Next, GTIDs: saved.GTIDs})
+	if r.idle.Load() || errors.Is(err, errFinished) && r.Until == "caught-up" {
+		r.store.Report(state.Health{CaughtUp: r.waits.String() == ""})
+	}
+	if sweepErr := r.store.SweepXA(ctx, saved); sweepErr != nil {
+		return sweepErr
+	}
+	return err
+}
+
+// mustFinish reports whether leaving now would leave a transaction in part.
+func (r *reader) mustFinish() bool {
+	return r.feed.Mark().Seq < r.from.Horizon.Seq || r.halfDone || r.in != nil && r.in.split
+}
+
+func (r *reader) read(ctx, untilStop context.Context) error {
+	for {
+		waitCtx := ctx
+		if !r.mustFinish() {
+			if r.in == nil {
+				r.gate.Leave(r.feed.Mark())
+			}
+			if err := r.reasonToLeave(untilStop); err != nil {
+				return err
+			}
+			waitCtx = untilStop
+		}
+		event, err := r.next(waitCtx)
+		read := err == nil
+		if read {
+			err = r.handle(ctx, waitCtx, event)
+		}
+		if err != nil {
+			_, unreadable := errors.AsType[*binlog.EventError](err)
+			err = r.explain(err)
+			if read || unreadable {
+				r.blame(ctx, err, unreadable)
+			}
+			return err
+		}
+	}
+}
+
+func (r *reader) handle(ctx, waitCtx context.Context, event binlog.Event) error {
+	r.noteEvent(event)
+	if rows, ok := event.(*binlog.Rows); ok {
+		return r.addRows(ctx, rows)
+	}
+	if err := r.flush(ctx); err != nil {
+		return err
+	}
+	switch e := event.(type) {
+	case *binlog.Begin:
+		return r.begin(ctx, waitCtx, e)
+	case *binlog.Statement:
+		return r.statement(ctx, e)
+	case *binlog.Commit:
+		return r.commit(ctx, e)
+	}
+	return r.crew.End(ctx, r.feed.End())
+}
+
+func (r *reader) reasonToLeave(untilStop context.Context) error {
+	mark := r.feed.Mark()
+	switch {
+	case untilStop.Err() != nil:
+		return context.Cause(untilStop)
+	case r.in != nil:
+	case r.recovering:
+		return errNewTerm
+	case r.end.Reached(mark.GTIDs, mark.Next, mark.Server) && !r.copying():
+		return errFinished
+	}
+	return nil
+}
+
+func (r *reader) next(ctx context.Context) (binlog.Event, error) {
+	if event := r.ahead; event != nil {
+		r.ahead = nil
+		return event, nil
+	}
+	return r.feed.Next(ctx)
+}
+
+func (r *reader) begin(ctx, waitCtx context.Context, begin *binlog.Begin) error {
+	r.in = &transaction{Transaction: route.Transaction{Number: r.feed.Mark().Transactions + 1, GTID: begin.GTID, Time: begin.Time}, begin: begin}
+	r.current.Store(r.in)
+	r.idle.Store(false)
+	if err := r.admit(waitCtx); err != nil {
+		return err
+	}
+	if r.echoes(begin) {
+		// Choosing a mode may save the mark, which the opposing job would then read in turn.
+		if r.in.leftOut = true; begin.Length < largeTransaction {
+			return nil
+		}
+	}
+	return r.chooseMode(ctx, waitCtx)
+}
+
+func (r *reader) commit(ctx context.Context, commit *binlog.Commit) error {
+	if commit.Outcome == binlog.RolledBack && r.in.guarded > 0 && !r.in.leftOut {
+		return r.rolledBack("ROLLBACK")
+	}
+	alone := r.in.Number == r.suspect
+	r.in = nil
+	if err := r.crew.End(ctx, r.feed.End()); err != nil || !alone {
+		return err
+	}
+	return r.crew.Settle(ctx)
+}
+
+// explain adds the place in the log, and words what package binlog found.
+func (r *reader) explain(err error) error {
+	err = r.explainOtherLog(err)
+	if _, classified := errors.AsType[*fault.Error](err); !classified {
+		if event, ok := errors.AsType[*binlog.EventError](err); ok {
+			return &fault.Error{
+				Class: fault.NeedsPerson, Cause: "the source's log cannot be replayed past this event", Err: event.Err, At: event.Position.String(),
+				Next: "see the source's error log; partwise skip goes past this transaction, and partwise verify --repair then brings over what is missing",
+			}
+		}
+	}
+	return err
+}
+
+// at places a classified error in the log.
+func (r *reader) at(position binlog.Position, err error) error {
+	if f, ok := errors.AsType[*fault.Error](err); ok {
+		placed := *f
+		placed.At = feed.Place(r.in.GTID, position)
+		return &placed
+	}
+	return err
+}

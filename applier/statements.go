@@ -1,0 +1,133 @@
+package applier
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/barrier"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/feed"
+	"github.com/partwise/partwise/internal/progress"
+	"github.com/partwise/partwise/internal/schedule"
+	"github.com/partwise/partwise/schema"
+)
+
+func (t *term) openBarrier(ctx context.Context) (err error) {
+	config := barrier.Config{
+		Store: t.store, Target: t.cache, Filter: t.job.Filter, Workers: cmp.Or(t.Workers, leastWorkers), Logger: t.Logger,
+		Source: t.liveSource(), Base: t.job.Base, Server: t.job.Session(), SourceSchema: t.SourceSchema, Keeps: t.job.Keeps, Rules: t.rules(),
+		OnWait: func(reason string) { t.waits.set(onStatement, reason) },
+		SQLWriter: func(ctx context.Context, name schema.Name) (bool, error) {
+			return t.writers.UsesSQL(ctx, t.barrier.Table(name), t.job.Filter.Target(name), t.cache)
+		},
+	}
+	t.barrier, err = barrier.Open(ctx, config)
+	return err
+}
+
+// dictionary tells the barrier where in the log the resolver's questions arise.
+type dictionary struct {
+	*barrier.Barrier
+	feed *feed.Feed
+}
+
+func (d dictionary) Reopened(ctx context.Context, name schema.Name) error {
+	at := *d.feed.Mark()
+	at.GTIDs = at.GTIDs.Clone()
+	return d.Barrier.Reopened(ctx, name, at)
+}
+
+// statement replays a logged statement as a barrier.
+func (r *reader) statement(ctx context.Context, logged *binlog.Statement) error {
+	to := r.feed.At()
+	read := r.barrier.Read
+	if r.in.leftOut {
+		read = r.barrier.ReadLeftOut
+	}
+	statement, err := read(logged)
+	if len(r.from.Done.Missing(progress.Span{From: to.Seq - 1, To: to.Seq})) == 0 {
+		// It has run, so the dictionary is past it and may well object to it now.
+		if err != nil || !statement.Ignored {
+			return r.crew.Pass(ctx, to, len(logged.SQL))
+		}
+	} else if err != nil {
+		return r.at(logged.Position, err)
+	}
+	if statement.Ignored {
+		if r.RecordGTIDs && statement.Parsed().Kind == schema.Account {
+			r.Logger.Warn("a statement about accounts is not replayed, although its GTID is recorded: repeat it on the target by hand",
+				"at", feed.Place(r.in.GTID, logged.Position))
+		}
+		if err := r.refuseShadow(statement.Parsed()); err != nil {
+			return r.at(logged.Position, err)
+		}
+		if err := r.trackSavepoints(statement, to.Seq); err != nil {
+			return err
+		}
+		return r.crew.Pass(ctx, to, len(logged.SQL))
+	}
+	// Most statements are a transaction of their own, whose end can be recorded with them.
+	if r.ahead, err = r.feed.Next(ctx); err != nil {
+		return err
+	}
+	var end *schedule.End
+	if _, ends := r.ahead.(*binlog.Commit); ends {
+		end, r.ahead = new(r.feed.End()), nil
+	}
+	r.in.split = true
+	if err := r.crew.Alone(ctx, to, end, func(after progress.Progress) error {
+		return r.copier.Statement(ctx, statement.Parsed(), func(onPending bool) error {
+			logged.Session.NoForeignKeyChecks = logged.Session.NoForeignKeyChecks || onPending
+			return r.barrier.Apply(ctx, statement, to.Seq-1, feed.Place(r.in.GTID, logged.Position), after)
+		})
+	}); err != nil {
+		return err
+	}
+	r.halfDone = false
+	if r.resolver.Barrier(); end != nil {
+		r.in = nil
+	}
+	return nil
+}
+
+// refuseShadow stops at a temporary table that hides a replayed one. Only a session in statement
+// format logs it, and that session's TRUNCATE or ALTER would then reach the target's real table.
+func (r *reader) refuseShadow(s *schema.Statement) error {
+	if !s.Temporary || s.Kind != schema.CreateTable || len(s.Objects) == 0 || r.in.leftOut {
+		return nil
+	}
+	name := s.Objects[0].Name
+	if !r.job.Filter.Admits(name) || r.barrier.Table(name) == nil {
+		return nil
+	}
+	return &fault.Error{
+		Class: fault.NeedsPerson, Subject: name.String(),
+		Cause: "a session that logs statements, not rows, hides this table behind a temporary one, whose changes could be taken for the table's",
+		Next:  "set binlog_format=ROW on the source, in every session; then " + fault.StartOver,
+	}
+}
+
+// trackSavepoints makes sure that no rows are rolled back. The source or the feed
+// has dropped such rows, unless the transaction is too large for the feed to hold.
+func (r *reader) trackSavepoints(statement *barrier.Statement, seq uint64) error {
+	if statement.Savepoint != "" {
+		if r.in.savepoints == nil {
+			r.in.savepoints = map[string]uint64{}
+		}
+		r.in.savepoints[strings.ToLower(statement.Savepoint)] = seq
+	}
+	if statement.RollbackTo != "" && r.in.guarded > r.in.savepoints[strings.ToLower(statement.RollbackTo)] {
+		return r.rolledBack("ROLLBACK TO")
+	}
+	return nil
+}
+
+func (r *reader) rolledBack(how string) error {
+	return &fault.Error{
+		Class: fault.NeedsPerson, Cause: "the log holds rows that a " + how + " in the same transaction undoes, too many to be taken out",
+		At:   feed.Place(r.in.GTID, r.in.begin.Position),
+		Next: "on the source use binlog_format=ROW and drop temporary tables only between transactions; partwise skip goes past this transaction, and partwise verify --repair then brings its rows over",
+	}
+}

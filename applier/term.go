@@ -1,0 +1,174 @@
+package applier
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/partwise/partwise/internal/archive"
+	"github.com/partwise/partwise/internal/barrier"
+	"github.com/partwise/partwise/internal/control"
+	"github.com/partwise/partwise/internal/copier"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/gate"
+	"github.com/partwise/partwise/internal/job"
+	"github.com/partwise/partwise/internal/progress"
+	"github.com/partwise/partwise/internal/route"
+	"github.com/partwise/partwise/internal/spool"
+	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/schema"
+)
+
+// term is one stretch as the job's leader. It always ends with an error, which
+// ends all its goroutines.
+type term struct {
+	*Applier
+	group *errgroup.Group
+	store *state.Store
+	cache *schema.Cache
+	// control is the reader's own session on the target.
+	control *db.Conn
+	job     *job.Job
+	writers *route.Writers
+	barrier *barrier.Barrier
+	copier  *copier.Copier
+	// files is nil unless the source is file://DIR.
+	files *archive.Archive
+	// from is what was committed when the term began.
+	from progress.Progress
+	// halfDone says that an earlier term left a statement between two of its steps.
+	halfDone bool
+	gate     *gate.Gate
+	// skips are the transactions to leave out, by name.
+	skips map[string]control.Skipped
+	// current is the last transaction begun, and culprit the one that the reader failed on.
+	current atomic.Pointer[transaction]
+	culprit *culprit
+}
+
+// lead waits for the job's lease and runs a term.
+func (a *Applier) lead(ctx context.Context) error {
+	store, err := a.takeLease(ctx)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	a.budget.Reset(store.Member().SizeLimit)
+	group, ctx := errgroup.WithContext(ctx)
+	t := &term{Applier: a, group: group, store: store, cache: schema.NewCache(schema.CacheConfig{
+		// The store's watchdog notices when one of its sessions falls silent.
+		Dial:  func(ctx context.Context) (schema.Conn, error) { return store.Dial(ctx) },
+		Lease: a.SchemaLease, NoLease: a.NoSchemaLease, Logger: a.Logger,
+	})}
+	group.Go(func() error { return store.Keep(ctx) })
+	group.Go(func() error { return t.cache.Run(ctx) })
+	group.Go(func() error { return t.work(ctx) })
+	err = t.judgeSize(ctx, group.Wait())
+	if orders := a.orders.Load(); t.job != nil && a.stops(err) && (orders == nil || !orders.Sealed) {
+		t.recordStop(ctx, err)
+	}
+	return err
+}
+
+func (a *Applier) takeLease(ctx context.Context) (*state.Store, error) {
+	ctx, done := a.untilStop(ctx)
+	defer done()
+	if a.jobID == "" {
+		if err := a.checkAtStart(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// If the source is away now, the goal is fixed once it is back.
+	fixGoal := func() {
+		if goal, err := a.goal.Fix(ctx, a.source); err == nil {
+			a.goal = goal
+		}
+	}
+	fixGoal()
+	target, err := a.writtenTarget(ctx)
+	if err != nil {
+		return nil, err
+	}
+	store, err := state.Lead(ctx, state.Config{
+		Target: target, Job: a.Job, Instance: a.instance, Logger: a.Logger,
+		OnStandby: func(status state.Status) bool {
+			mark := status.Progress.Mark
+			a.answered = true
+			a.latest.Store(&Progress{Standby: true, Position: mark.Next, GTIDs: mark.GTIDs})
+			fixGoal()
+			goal, err := a.goal.For(mark)
+			return err == nil && status.Started && status.Consistent && goal.Reached(mark.GTIDs, mark.Next, mark.Server)
+		},
+	})
+	if errors.Is(err, state.ErrLeft) {
+		return nil, errFinished
+	}
+	return store, err
+}
+
+func (t *term) work(ctx context.Context) error {
+	untilStop, done := t.untilStop(ctx)
+	defer done()
+	untilStop, leave := context.WithCancelCause(untilStop)
+	defer leave(nil)
+	if err := t.open(untilStop); err != nil {
+		return err
+	}
+	if err := t.followOrders(ctx, leave); err != nil {
+		return err
+	}
+	if err := t.adoptSites(untilStop); err != nil {
+		return err
+	}
+	if err := t.openBarrier(untilStop); err != nil {
+		return err
+	}
+	defer t.barrier.Close()
+	if err := t.openCopier(untilStop, leave); err != nil {
+		return err
+	}
+	t.waits.clear()
+	t.recheck(ctx)
+	if !t.from.Consistent() || t.halfDone {
+		t.Logger.Info("resuming inside a transaction", "partial", t.from.Partial)
+		if recovered, ok, err := spool.Recover(t.spoolDir(), t.from.Mark); err == nil && ok {
+			defer recovered.Close()
+			return t.finishFromSpool(ctx, untilStop, recovered)
+		}
+	}
+	return t.follow(ctx, untilStop)
+}
+
+func (t *term) spoolDir() string { return filepath.Join(t.SpoolDir, t.job.ID) }
+
+func (t *term) env() job.Env {
+	return job.Env{Source: t.source, Files: t.files, Goal: t.goal, Target: t.target, Store: t.store, Cache: t.cache, Writers: t.writers, Logger: t.Logger}
+}
+
+// open reads the job, or creates it.
+func (t *term) open(ctx context.Context) (err error) {
+	if t.control, err = t.store.Dial(ctx); err != nil {
+		return err
+	}
+	if t.writers, err = route.NewWriters(ctx, t.control, string(t.Writer), t.Logger); err != nil {
+		return err
+	}
+	if err := t.listFiles(ctx); err != nil {
+		return err
+	}
+	if err := t.vetSites(ctx, false); err != nil {
+		return err
+	}
+	if t.job, t.from, err = job.Open(ctx, t.env(), t.request, t.jobID); err != nil {
+		return err
+	}
+	t.jobID = t.job.ID
+	if t.halfDone, err = t.store.HalfDone(ctx); err != nil {
+		return err
+	}
+	t.latest.Store(&Progress{Position: t.from.Mark.Next, GTIDs: t.from.Mark.GTIDs})
+	return nil
+}

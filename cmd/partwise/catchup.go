@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/partwise/partwise/applier"
+	"github.com/partwise/partwise/internal/catchup"
+)
+
+type catchupCommand struct {
+	Source string `required:"" placeholder:"URL" help:"The server that the replica replicates from, as mysql://user:password@host:port."`
+	Target string `required:"" placeholder:"URL" help:"The native replica, as mysql://user:password@host:port."`
+	Abort  bool   `help:"Hand an unfinished or running catch-up back to native replication, at the nearest transaction boundary."`
+
+	Workers   count  `placeholder:"N" help:"Connections that write to the target at once (default: from 4 to 32, by what the target can take)."`
+	SpoolDir  string `placeholder:"DIR" help:"Where the log is kept that is read ahead (default: the user's cache directory)."`
+	SpoolSize size   `default:"${spool}" help:"Most disk space for that log. A larger transaction is applied by one connection."`
+}
+
+func (c *catchupCommand) Run(ctx context.Context) error {
+	display := newDisplay(os.Stderr)
+	logger := slog.New(slog.NewTextHandler(display, nil))
+	rescue, err := catchup.New(catchup.Config{
+		Replay: applier.Config{
+			Source: c.Source, Target: c.Target, Workers: int(c.Workers), SpoolDir: c.SpoolDir, SpoolSize: int64(c.SpoolSize), Logger: logger,
+		},
+		Abort: c.Abort,
+		Watch: func(replay *applier.Applier) func() { return display.watch(replay, logger) },
+	})
+	if err != nil {
+		return err
+	}
+	limitMemory(applier.DefaultMemory)
+	ctx, done := stopOnSignal(ctx, rescue.Stop)
+	defer done()
+
+	started := time.Now()
+	result, err := rescue.Run(ctx)
+	if err != nil {
+		return err
+	}
+	if !result.HandedBack {
+		_, err = fmt.Println("no catch-up is under way, and nothing was changed")
+		return err
+	}
+	if err := printSummary(os.Stdout, result.Rows, applier.Progress{GTIDs: result.Executed}, time.Since(started)); err != nil {
+		return err
+	}
+	_, err = fmt.Println("native replication is running")
+	return err
+}
+
+// Validate keeps other commands off a catch-up's job. They would leave errant GTIDs,
+// and forget would let native replication start on top of half a transaction.
+func (f jobFlags) Validate(parsed *kong.Context) error {
+	if f.Job == catchup.JobName && parsed.Selected().Name != "status" {
+		return fmt.Errorf("the job %s belongs to partwise catchup: run that again, or with --abort", catchup.JobName)
+	}
+	return nil
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/partwise/partwise/applier"
+	"github.com/partwise/partwise/internal/check"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/schema"
+)
+
+type checkCommand struct {
+	runCommand
+	JSON bool `name:"json" help:"Print one JSON object."`
+}
+
+// checkReport is what check --json prints.
+type checkReport struct {
+	OK       bool              `json:"ok"`
+	Errors   int               `json:"errors"`
+	Warnings int               `json:"warnings"`
+	Findings []applier.Finding `json:"findings"`
+}
+
+func (*checkCommand) Help() string {
+	return example("See what a first run would meet", "check"+exampleBoth+" --snapshot") +
+		example("Check a job that exists, for a script", "check --config partwise.toml --json")
+}
+
+func (c *checkCommand) Run(ctx context.Context) error {
+	if err := c.vet(); err != nil {
+		return err
+	}
+	findings, err := applier.Check(ctx, c.config(nil))
+	if err != nil {
+		return err
+	}
+	report := checkReport{Findings: findings}
+	for i, f := range findings {
+		findings[i].Cause = db.WithoutPasswords(f.Cause)
+		if f.Severity == applier.SeverityError {
+			report.Errors++
+		}
+	}
+	report.OK, report.Warnings = report.Errors == 0, len(findings)-report.Errors
+	if c.JSON {
+		err = json.NewEncoder(os.Stdout).Encode(report)
+	} else {
+		_, err = fmt.Print(report)
+	}
+	if err != nil || report.OK {
+		return err
+	}
+	return &fault.Error{Class: fault.Precondition, Cause: "the check found " + english.Plural(report.Errors, "error", ""),
+		Next: "take the next step under each, and check again"}
+}
+
+func (r checkReport) String() string {
+	var text strings.Builder
+	for _, f := range r.Findings {
+		fmt.Fprintf(&text, "%s: %s\n", f.Severity, check.Finding{Table: schema.Name{DB: f.Database, Table: f.Table}, Cause: f.Cause, Next: f.Next})
+	}
+	if r.OK {
+		fmt.Fprintf(&text, "ready to run, with %s\n", english.Plural(r.Warnings, "warning", ""))
+	} else {
+		fmt.Fprintf(&text, "%s, %s\n", english.Plural(r.Errors, "error", ""), english.Plural(r.Warnings, "warning", ""))
+	}
+	return text.String()
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/partwise/partwise/internal/check"
+	"github.com/partwise/partwise/internal/control"
+)
+
+// pausePatience is how long pause waits for the leader to finish a transaction.
+const pausePatience = 30 * time.Second
+
+type pauseCommand struct{ jobFlags }
+
+func (c *pauseCommand) Run(ctx context.Context) error {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	atRest, err := control.Pause(ctx, conn, c.Job, pausePatience)
+	if err != nil {
+		return err
+	}
+	now := "is paused"
+	if !atRest {
+		now = "will pause when it has finished its transaction"
+	}
+	_, err = fmt.Printf("job %q %s; partwise resume goes on\n", c.Job, now)
+	return err
+}
+
+type resumeCommand struct{ jobFlags }
+
+func (c *resumeCommand) Run(ctx context.Context) error {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	before, err := control.Resume(ctx, conn, c.Job)
+	if err != nil {
+		return err
+	}
+	now := "goes on"
+	switch {
+	case before.Leader == nil && before.Error != "":
+		now = "will try again: " + whenItRuns
+	case before.Leader == nil:
+		now = "is not paused, and no instance is running it"
+	case !before.Paused:
+		now = "was not paused"
+	}
+	_, err = fmt.Printf("job %q %s\n", c.Job, now)
+	return err
+}
+
+const whenItRuns = "at once if an instance has stayed up, and otherwise at the next partwise run"
+
+type skipCommand struct {
+	jobFlags
+	DryRun bool `help:"Only show the transaction."`
+}
+
+func (c *skipCommand) Run(ctx context.Context) error {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	skipped, err := control.Skippable(ctx, conn, c.Job)
+	if err != nil {
+		return err
+	}
+	if _, err := fmt.Print(showSkipped(skipped)); err != nil || c.DryRun {
+		return err
+	}
+	if err := control.Skip(ctx, conn, c.Job, skipped); err != nil {
+		return err
+	}
+	_, err = fmt.Printf("job %q leaves it out: %s\nthe target now differs from the source by whatever you do not change by hand; partwise verify shows what\n",
+		c.Job, whenItRuns)
+	return err
+}
+
+func showSkipped(s control.Skipped) string {
+	var text strings.Builder
+	field := func(label string, lines ...string) {
+		for _, line := range lines {
+			if line != "" {
+				fmt.Fprintf(&text, "%-13s%s\n", label, check.Visible(line))
+				label = ""
+			}
+		}
+	}
+	field("transaction:", s.GTID)
+	field("position:", s.Position.String())
+	field("committed:", s.Time.UTC().Format(time.RFC3339))
+	field("holds:", s.Contents...)
+	field("stopped on:", strings.Split(s.Error, "\n")...)
+	field("warning:", s.Applied)
+	return text.String()
+}

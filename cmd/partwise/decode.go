@@ -1,0 +1,27 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/partwise/partwise/internal/catalog"
+)
+
+type decodeCommand struct {
+	JSON   bool     `name:"json" help:"Print one JSON object a line."`
+	Source string   `placeholder:"URL" help:"The server that wrote the files. It names the partitions and columns of tables that the files do not create."`
+	Files  []string `arg:"" name:"file" help:"Binlog files, in order."`
+}
+
+func (c *decodeCommand) Run(ctx context.Context) error {
+	opts := catalog.Options{JSON: c.JSON, Notify: func(note string) { fmt.Fprintln(os.Stderr, "partwise:", note) }}
+	if c.Source != "" {
+		source, err := parseServer("--source", c.Source)
+		if err != nil {
+			return err
+		}
+		opts.Source = &source
+	}
+	return catalog.Decode(ctx, os.Stdout, c.Files, opts)
+}

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"golang.org/x/term"
+
+	"github.com/partwise/partwise/applier"
+)
+
+const (
+	linePeriod = 500 * time.Millisecond
+	logPeriod  = 10 * time.Second
+	eraseLine  = "\r\x1b[K"
+)
+
+// display shows progress: on a terminal as one line below the log, otherwise as log lines.
+type display struct {
+	out      *os.File
+	terminal bool
+
+	mu   sync.Mutex
+	line string
+}
+
+func newDisplay(out *os.File) *display {
+	return &display{out: out, terminal: term.IsTerminal(int(out.Fd()))}
+}
+
+// Write prints a log line above the progress line.
+func (d *display) Write(entry []byte) (int, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.line == "" {
+		return d.out.Write(entry)
+	}
+	_, err := fmt.Fprintf(d.out, "%s%s%s", eraseLine, entry, d.line)
+	return len(entry), err
+}
+
+func (d *display) show(line string) {
+	// A line that wraps could not be erased.
+	if width, _, err := term.GetSize(int(d.out.Fd())); err == nil && width > 1 {
+		line = fmt.Sprintf("%.*s", width-1, line)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.line = line
+	_, _ = fmt.Fprint(d.out, eraseLine, line)
+}
+
+// watch reports a job's progress until the function that it returns is called.
+func (d *display) watch(job *applier.Applier, logger *slog.Logger) (stop func()) {
+	period := logPeriod
+	if d.terminal {
+		period = linePeriod
+	}
+	quit, ticker := make(chan struct{}), time.NewTicker(period)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		var last applier.Progress
+		for {
+			select {
+			case <-quit:
+				return
+			case <-ticker.C:
+			}
+			now := job.Progress()
+			rate := float64(now.Rows-last.Rows) / period.Seconds()
+			if d.terminal {
+				d.show(progressLine(now, rate))
+			} else {
+				logProgress(logger, now, rate)
+			}
+			last = now
+		}
+	})
+	return func() {
+		ticker.Stop()
+		close(quit)
+		if watching.Wait(); d.terminal {
+			d.show("")
+		}
+	}
+}
+
+// logProgress is silent about a job that stands still: its reason was logged when it arose.
+func logProgress(logger *slog.Logger, p applier.Progress, rate float64) {
+	switch {
+	case p.Stopped != nil, p.Paused:
+	case p.Copy != nil:
+		logger.Info("copying", "tables", p.Copy.Tables, "rows", p.Copy.Rows, "estimate", p.Copy.Estimate, "time_left", p.Copy.TimeLeft.Round(time.Second))
+	case rate > 0 || p.Backlog > 0:
+		logger.Info("progress", "position", p.Position.String(), "rows_per_second", int64(rate),
+			"backlog_bytes", p.Backlog, "time_left", p.TimeLeft.Round(time.Second), "not_converging", p.NotConverging)
+	}
+}
+
+func progressLine(p applier.Progress, rate float64) string {
+	switch {
+	case p.Stopped != nil:
+		return "stopped: partwise status shows the error and the next step"
+	case p.Paused:
+		return "paused: partwise resume goes on"
+	case p.Copy != nil:
+		return fmt.Sprintf("copying: %s of about %s rows, %s to go%s", humanize.Comma(int64(p.Copy.Rows)),
+			humanize.Comma(int64(max(p.Copy.Rows, p.Copy.Estimate))), english.Plural(p.Copy.Tables, "table", ""), timeLeft(p.Copy.TimeLeft))
+	case p.Standby:
+		return "standing by: another instance leads the job"
+	case p.WaitingFor != "":
+		return fmt.Sprintf("waiting for %+q", p.WaitingFor)
+	case p.Position.File == "":
+		return "starting"
+	}
+	line := fmt.Sprintf("%s  %s rows/s  backlog %s", p.Position, humanize.Comma(int64(rate)), humanize.IBytes(p.Backlog))
+	if p.NotConverging {
+		return line + "  not converging"
+	}
+	return line + timeLeft(p.TimeLeft)
+}
+
+func timeLeft(d time.Duration) string {
+	if d < time.Second {
+		return ""
+	}
+	return fmt.Sprintf("  %s left", d.Round(time.Second))
+}

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/partwise/partwise/applier"
+	"github.com/partwise/partwise/internal/verify"
+)
+
+type verifyCommand struct {
+	Source string `required:"" placeholder:"URL" help:"The source, as mysql://user:password@host:port."`
+	jobFlags
+	Repair  bool     `help:"Make the target match. Nothing is ever written to the source."`
+	DryRun  bool     `help:"Show what --repair would do, and change no row."`
+	Workers count    `placeholder:"N" help:"Slices that are compared at once (default: 4)."`
+	JSON    bool     `name:"json" help:"Print one JSON object."`
+	Tables  []string `arg:"" optional:"" sep:"none" name:"db.table" help:"Source tables to compare; * is a wildcard. The default is all that the job replays."`
+}
+
+func (c *verifyCommand) Run(ctx context.Context) (err error) {
+	// A statement that is left running would keep its lock on the source, so a signal must not just end the process.
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	request := verify.Request{
+		Job: c.Job, JobExpected: c.Job != applier.DefaultJob, Tables: c.Tables,
+		Workers: min(cmp.Or(int(c.Workers), 4), 64), Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),
+	}
+	if request.Source, err = parseServer("--source", c.Source); err != nil {
+		return err
+	}
+	if request.Target, err = parseServer("--target", c.Target); err != nil {
+		return err
+	}
+	report, err := c.verify(ctx, request)
+	switch {
+	case err != nil:
+		return err
+	case c.JSON:
+		err = json.NewEncoder(os.Stdout).Encode(report)
+	default:
+		err = report.WriteText(os.Stdout, c.DryRun)
+	}
+	return cmp.Or(err, report.Err())
+}
+
+func (c *verifyCommand) verify(ctx context.Context, request verify.Request) (*verify.Report, error) {
+	if !c.Repair || c.DryRun {
+		return verify.Compare(ctx, request)
+	}
+	limitMemory(applier.DefaultMemory)
+	instance, err := applier.New(applier.Config{Source: c.Source, Target: c.Target, Job: c.Job, Logger: request.Logger})
+	if err != nil {
+		return nil, err
+	}
+	return verify.Repair(ctx, request, instance)
+}

@@ -1,0 +1,195 @@
+// Package cutover ends a migration: it makes sure that the target has all that
+// the source will ever give the job, seals the job, and says what is left to do.
+//
+// It only reads the source. On the target it keeps a record of the first
+// success, since by a repeat the target may have taken writes of its own.
+package cutover
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/partwise/partwise/internal/cluster"
+	"github.com/partwise/partwise/internal/control"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/job"
+	"github.com/partwise/partwise/internal/progress"
+	"github.com/partwise/partwise/internal/source"
+	"github.com/partwise/partwise/internal/state"
+)
+
+// Config names a job.
+type Config struct {
+	Source, Target db.Server
+	Job            string
+	// Replay brings the job up to the present end of the source's log, or waits for its leader to.
+	Replay func(context.Context) error
+	Logger *slog.Logger
+}
+
+// orderRecord holds the record.
+const orderRecord = "cutover"
+
+// record is what holds as of the seal.
+type record struct {
+	// End is the place in the source's log up to which the target has everything.
+	End  progress.Mark `json:"end"`
+	Back wayBack       `json:"back"`
+	// Final says that no write came while the job was being sealed.
+	Final bool `json:"final"`
+}
+
+type cutover struct {
+	Config
+	source, target *db.Conn
+	info           source.Info
+	job            *job.Job
+	// warnings are for this run's report.
+	warnings []string
+}
+
+// Run cuts a job over and returns the report, which is a script for the mysql client.
+func Run(ctx context.Context, config Config) (report string, err error) {
+	c := &cutover{Config: config}
+	if c.target, err = state.Connect(ctx, c.Target); err != nil {
+		return "", fmt.Errorf("the target: %w", err)
+	}
+	defer c.target.Close()
+	if err := cluster.Sync(ctx, c.target); err != nil {
+		return "", err
+	}
+	if c.job, err = job.Read(ctx, c.target, c.Job); err != nil {
+		return "", err
+	}
+	if c.source, c.info, err = source.Connect(ctx, c.Source.WithSession(readingSession)); err != nil {
+		return "", err
+	}
+	defer c.source.Close()
+	kept, err := c.settle(ctx)
+	if err != nil {
+		return "", err
+	}
+	return c.report(ctx, kept)
+}
+
+// readingSession outlasts a long drain, and reads whole lists.
+const readingSession = "SET SESSION wait_timeout = 2147483, sql_select_limit = 18446744073709551615, autocommit = 1"
+
+// settle seals the job unless that is done, and returns the record.
+func (c *cutover) settle(ctx context.Context) (*record, error) {
+	status, err := state.ReadStatus(ctx, c.target, c.Job)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.checkSource(ctx, status.Progress.Mark); err != nil {
+		return nil, err
+	}
+	kept, err := c.load(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case status.Sealed && kept == nil:
+		return nil, c.refuse("it is sealed, but the record of its cut-over is gone", "partwise triggers still prints the withheld triggers")
+	case status.Sealed && kept.Final:
+		return kept, c.warnOfLateWrites(ctx, kept)
+	case !status.Sealed:
+		if kept, err = c.prepare(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return kept, c.seal(ctx, kept)
+}
+
+// prepare brings the target level with a quiet source, and stores the record.
+func (c *cutover) prepare(ctx context.Context) (*record, error) {
+	if _, err := c.drainable(ctx); err != nil {
+		return nil, err
+	}
+	end, err := c.awaitQuiet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.drain(ctx); err != nil {
+		return nil, err
+	}
+	kept := &record{}
+	// From here on the job writes only its own state, unless the source is not quiet after all.
+	if kept.Back, err = c.planWayBack(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.refuseUnfinished(ctx); err != nil {
+		return nil, err
+	}
+	if kept.End, err = c.quietSince(ctx, end); err != nil {
+		return nil, err
+	}
+	return kept, c.save(ctx, kept)
+}
+
+// seal takes the seal back if a write has slipped in, since nobody has been told to rely on it yet.
+func (c *cutover) seal(ctx context.Context, kept *record) error {
+	if err := control.Seal(ctx, c.target, c.Job); err != nil {
+		return err
+	}
+	// Taking the lease waits for the leader to leave, and ends the sessions of one that is frozen.
+	store, err := state.Lead(ctx, state.Config{Target: c.Target, Job: c.Job, Logger: c.Logger})
+	if err != nil {
+		return err
+	}
+	store.Close()
+	end, err := c.quietSince(ctx, kept.End)
+	if late, ok := errors.AsType[*writeError](err); ok {
+		if err := state.DeleteOrder(ctx, c.target, c.Job, state.OrderSealed); err != nil {
+			return err
+		}
+		return c.refuse(late.Error()+"; the seal is taken back, and any instance that ran the job has left", stopWrites)
+	} else if err != nil {
+		return err
+	}
+	kept.End, kept.Final = end, true
+	c.Logger.Info("sealed", "job", c.Job)
+	return c.save(ctx, kept)
+}
+
+func (c *cutover) load(ctx context.Context) (kept *record, err error) {
+	orders, err := state.ReadOrders(ctx, c.target, c.Job, false)
+	if err != nil || orders[orderRecord] == nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(orders[orderRecord], &kept); err != nil {
+		return nil, fmt.Errorf("read the record of the cut-over in %s.control: %w", state.Schema, err)
+	}
+	return kept, nil
+}
+
+func (c *cutover) save(ctx context.Context, kept *record) error {
+	data, err := json.Marshal(kept)
+	if err != nil {
+		return err
+	}
+	return state.PutOrder(ctx, c.target, c.Job, orderRecord, data, 0)
+}
+
+func (c *cutover) refuse(cause, next string) *fault.Error {
+	return &fault.Error{Class: fault.Precondition, Subject: fmt.Sprintf("job %q cannot be cut over", c.Job), Cause: cause, Next: next}
+}
+
+func (c *cutover) warn(text string) {
+	c.warnings = append(c.warnings, text)
+	c.Logger.Warn(text)
+}
+
+// mostNamed bounds the things that one message lists.
+const mostNamed = 5
+
+func few(names []string) string {
+	if len(names) > mostNamed {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:mostNamed], ", "), len(names)-mostNamed)
+	}
+	return strings.Join(names, ", ")
+}
