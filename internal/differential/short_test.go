@@ -1,0 +1,5 @@
+//go:build !long
+
+package differential
+
+const defaultSeeds = 40

@@ -1,0 +1,17 @@
+-- An online schema change: triggers keep a shadow table current while it is filled, and a swap carries them away.
+CREATE TABLE t (id INT PRIMARY KEY, v INT, gone INT);
+INSERT INTO t VALUES (1, 1, 1), (2, 2, 2), (3, 3, 3), (4, 4, 4);
+CREATE TABLE _t_new LIKE t;
+ALTER TABLE _t_new DROP gone, ADD added VARCHAR(5) NOT NULL DEFAULT 'new' FIRST, MODIFY v BIGINT PARTITION BY HASH (id) PARTITIONS 2;
+CREATE TRIGGER osc_del AFTER DELETE ON t FOR EACH ROW DELETE IGNORE FROM _t_new WHERE id <=> OLD.id;
+CREATE TRIGGER osc_upd AFTER UPDATE ON t FOR EACH ROW REPLACE INTO _t_new (id, v) VALUES (NEW.id, NEW.v);
+CREATE TRIGGER osc_ins AFTER INSERT ON t FOR EACH ROW REPLACE INTO _t_new (id, v) VALUES (NEW.id, NEW.v);
+INSERT LOW_PRIORITY IGNORE INTO _t_new (id, v) SELECT id, v FROM t WHERE id <= 2 LOCK IN SHARE MODE;
+INSERT INTO t VALUES (5, 5, 5); UPDATE t SET v = v * 10; DELETE FROM t WHERE id IN (1, 4);
+INSERT LOW_PRIORITY IGNORE INTO _t_new (id, v) SELECT id, v FROM t WHERE id > 2 LOCK IN SHARE MODE;
+ANALYZE TABLE _t_new;
+RENAME TABLE t TO _t_old, _t_new TO t;
+INSERT INTO t VALUES ('after', 6, 6000000000);
+DROP TABLE IF EXISTS _t_old;
+DROP TRIGGER IF EXISTS osc_del; DROP TRIGGER IF EXISTS osc_upd; DROP TRIGGER IF EXISTS osc_ins;
+UPDATE t SET v = v + 1;
