@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/partwise/partwise/internal/child"
+)
+
+// plain ends a URL. The native replica does without TLS, so partwise does too.
+const plain = "?ssl-mode=DISABLED"
+
+// partwiseContenders creates a job at the source's position for each run to come.
+func (r *rig) partwiseContenders(ctx context.Context, w workload, repeats int) []*contender {
+	var contenders []*contender
+	for i, v := range w.variants {
+		if !r.enters(v.name()) {
+			continue
+		}
+		flags := func(repeat int, more ...string) []string {
+			return slices.Concat(strings.Fields(v.flags), []string{"--job", fmt.Sprintf("bench_%d_%d", i, repeat), "--until", "caught-up"}, more)
+		}
+		c := &contender{entry: entry{Name: v.name(), Goal: v.goal}, discards: v.discard}
+		for repeat := 0; repeat < repeats && c.failure == nil; repeat++ {
+			_, c.failure = r.runPartwise(ctx, w, flags(repeat, "--from", "now"))
+		}
+		c.catchUp = func(ctx context.Context, repeat int) (sample, error) { return r.runPartwise(ctx, w, flags(repeat)) }
+		contenders = append(contenders, c)
+	}
+	return contenders
+}
+
+func (r *rig) targetURL(w workload) string {
+	if w.roundTrip > 0 || r.discarding {
+		return r.proxy.URL()
+	}
+	return r.target.URL() + plain
+}
+
+// A replay is a partwise process.
+type replay struct {
+	*child.Process
+	cmd    *exec.Cmd
+	output strings.Builder
+}
+
+func (r *rig) runArgs(w workload, flags []string) []string {
+	return slices.Concat([]string{"run", "--source", r.sourceURL(w), "--target", r.targetURL(w)}, strings.Fields(r.Flags), flags)
+}
+
+func (r *rig) startPartwise(ctx context.Context, args []string) (*replay, error) {
+	p := &replay{cmd: exec.CommandContext(ctx, r.Partwise, args...)}
+	p.cmd.Stdout, p.cmd.Stderr = &p.output, &p.output
+	var err error
+	p.Process, err = child.Start(p.cmd)
+	return p, err
+}
+
+// wait adds the end of the process's output to its failure.
+func (p *replay) wait() error {
+	if err := p.Wait(); err != nil {
+		output := p.output.String()
+		return fmt.Errorf("%w\n%s", err, output[max(0, len(output)-2000):])
+	}
+	return nil
+}
+
+func (r *rig) runPartwise(ctx context.Context, w workload, flags []string) (sample, error) {
+	return r.timePartwise(ctx, r.runArgs(w, flags)...)
+}
+
+func (r *rig) timePartwise(ctx context.Context, args ...string) (sample, error) {
+	var p *replay
+	s, err := r.timed(func() (err error) {
+		if p, err = r.startPartwise(ctx, args); err != nil {
+			return err
+		}
+		return p.wait()
+	})
+	if err != nil {
+		return sample{}, err
+	}
+	state := p.cmd.ProcessState
+	s.CPUSeconds = (state.UserTime() + state.SystemTime()).Seconds()
+	// Linux counts in KiB, and starts the count at the size of this process, so it never reads low.
+	s.PeakMiB = float64(state.SysUsage().(*syscall.Rusage).Maxrss) / 1024
+	return s, nil
+}

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// slowReads is a library to preload that makes each read of an InnoDB page take
+// a millisecond longer, as on network storage. A local disk answers so fast that
+// two cores are the limit long before it is.
+const slowReads = `
+#define _GNU_SOURCE
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static ssize_t slow(int fd, void *page, size_t size, long offset) {
+	if (size == 16384) usleep(1000);
+	return syscall(SYS_pread64, fd, page, size, offset);
+}
+ssize_t pread(int fd, void *page, size_t size, off_t offset) { return slow(fd, page, size, offset); }
+ssize_t pread64(int fd, void *page, size_t size, off64_t offset) { return slow(fd, page, size, offset); }
+`
+
+// setDisk restarts the target with slow reads and a small buffer pool, or as usual.
+func (r *rig) setDisk(ctx context.Context, slow bool) error {
+	if slow == r.slowDisk {
+		return nil
+	}
+	if r.slowDisk = slow; !slow {
+		return r.target.Restart(ctx, usualPool)
+	}
+	library := filepath.Join(r.dir, "slow-reads.so")
+	compile := exec.CommandContext(ctx, "cc", "-shared", "-fPIC", "-x", "c", "-o", library, "-")
+	compile.Stdin = strings.NewReader(slowReads)
+	if out, err := compile.CombinedOutput(); err != nil {
+		return fmt.Errorf("this workload needs a C compiler: %w\n%s", err, out)
+	}
+	if err := os.Setenv("LD_PRELOAD", library); err != nil {
+		return err
+	}
+	defer os.Unsetenv("LD_PRELOAD")
+	return r.target.Restart(ctx, "--innodb-buffer-pool-size=32M")
+}

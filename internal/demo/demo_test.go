@@ -1,0 +1,39 @@
+package main
+
+import (
+	"io"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func TestDemo(t *testing.T) {
+	partwise := filepath.Join(t.TempDir(), "partwise")
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", partwise, "../../cmd/partwise").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	var out strings.Builder
+	if err := run(t.Context(), partwise, &out); err != nil {
+		t.Fatalf("%v\n%s", err, out.String())
+	}
+	for _, want := range []string{
+		`target +1 +below_3 +3 +0 teapot, 1 kettle, 2 ladder\n`,
+		`through partwise +1200 +890 `,
+		`native replica +1200 +300 `,
+		`native replication is running\n`,
+		`with partwise catchup +\d`,
+	} {
+		if !regexp.MustCompile(want).MatchString(out.String()) {
+			t.Errorf("nothing matches %q in:\n%s", want, out.String())
+		}
+	}
+}
+
+func TestDemoFailsWhenNothingIsReplayed(t *testing.T) {
+	err := run(t.Context(), "true", io.Discard)
+	if err == nil || !strings.Contains(err.Error(), "`demo`.`trb1`: rows differ (10 on the source, 0 on the target)") {
+		t.Errorf("got %v, want the difference", err)
+	}
+}

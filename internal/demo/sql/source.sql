@@ -1,0 +1,30 @@
+-- The source's tables and accounts. They stay out of the binlog, as if they were
+-- older than it, because the target has its own layouts for these tables.
+SET sql_log_bin = 0;
+
+CREATE DATABASE IF NOT EXISTS demo;
+
+CREATE TABLE IF NOT EXISTS demo.trb1 (id INT, name VARCHAR(50), purchased DATE)
+PARTITION BY RANGE (id) (
+  PARTITION p0 VALUES LESS THAN (3),
+  PARTITION p1 VALUES LESS THAN (7),
+  PARTITION p2 VALUES LESS THAN (9),
+  PARTITION p3 VALUES LESS THAN (11));
+
+CREATE TABLE IF NOT EXISTS demo.orders (
+  id BIGINT AUTO_INCREMENT PRIMARY KEY, customer INT NOT NULL, total DECIMAL(9,2) NOT NULL, KEY (customer))
+PARTITION BY HASH (id) PARTITIONS 4;
+
+CREATE TABLE IF NOT EXISTS demo.visits (day DATE, id INT, PRIMARY KEY (day, id))
+PARTITION BY RANGE COLUMNS (day) (
+  PARTITION oldest VALUES LESS THAN ('2025-02-01'),
+  PARTITION february VALUES LESS THAN ('2025-03-01'),
+  PARTITION march VALUES LESS THAN ('2025-04-01'),
+  PARTITION newest VALUES LESS THAN (MAXVALUE));
+
+CREATE USER IF NOT EXISTS partwise IDENTIFIED BY 'demo';
+GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO partwise;
+GRANT SELECT ON demo.* TO partwise;
+
+CREATE USER IF NOT EXISTS shop IDENTIFIED BY 'demo';
+GRANT SELECT, INSERT, UPDATE, DELETE ON demo.* TO shop;
