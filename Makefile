@@ -1,0 +1,84 @@
+# Targets that need MySQL use $PARTWISE_MYSQL_DIR or the mysqld on PATH, or else
+# install it into the user's cache directory with micromamba.
+
+LINT_VERSION := 2.12.2
+LINT_DIR     := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/partwise/lint
+LINT         := $(or $(shell command -v golangci-lint),$(LINT_DIR)/bin/golangci-lint)
+RELEASER_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/partwise/goreleaser
+RELEASER     := $(or $(shell command -v goreleaser),$(RELEASER_DIR)/bin/goreleaser)
+FUZZTIME     ?= 10s
+FAULTS       ?= 500
+SEED         ?= 0
+SYSBENCH     := $(shell command -v sysbench)
+PROMTOOL     := $(shell command -v promtool)
+
+.PHONY: build test test-long test-versions test-cluster test-browser test-compose test-package snapshot chaos fuzz lint demo bench
+
+build:
+	go build -o bin/partwise ./cmd/partwise
+
+# Some tests build and run the binary, which the test cache cannot see: hence -count.
+test:
+	@$(if $(SYSBENCH),,echo 'sysbench is not on PATH, so the test that replays its load is left out.' >&2)
+	@$(if $(PROMTOOL),,echo 'promtool is not on PATH, so its checks of the metrics, alerts and dashboard are left out.' >&2)
+	go test -count 1 -timeout 30m -tags '$(if $(SYSBENCH),sysbench),$(if $(PROMTOOL),promtool)' $(TESTFLAGS) ./...
+
+# Also 500 seeds of the differential test, and the tests that wait for time limits or need much data.
+test-long:
+	go test -count 1 -timeout 60m -tags long $(TESTFLAGS) ./...
+
+# Also MySQL 5.7, 8.0 and 9.6.
+test-versions:
+	go test -count 1 -timeout 60m -tags versions $(TESTFLAGS) ./...
+
+# Group Replication as source and as target: failovers and size limits. It needs about 4 GiB of memory.
+test-cluster:
+	go test -count 1 -timeout 60m -tags cluster $(TESTFLAGS) ./internal/cluster
+
+# Needs chromium on PATH, or $CHROMIUM. TESTFLAGS='-screenshot /path/page.png' keeps a picture of the page.
+test-browser:
+	go test -count 1 -timeout 15m -tags browser -run '^TestABrowser' ./internal/watch $(TESTFLAGS)
+
+# Needs Docker with Compose.
+test-compose:
+	go test -timeout 30m -count 1 -tags compose -run '^TestCompose$$' -v ./internal/demo
+
+# Builds the last commit as it is shipped, and runs each build on a real job. Needs git and dpkg-deb.
+test-package: $(RELEASER)
+	PATH='$(dir $(RELEASER))':"$$PATH" go test -timeout 30m -count 1 -tags package -v ./packaging $(TESTFLAGS)
+
+# Archives and Debian packages in dist/.
+snapshot: $(RELEASER)
+	$(RELEASER) release --snapshot --clean
+
+$(RELEASER_DIR)/bin/goreleaser:
+	@command -v micromamba >/dev/null || { echo 'Put goreleaser 2 or micromamba on PATH.' >&2; exit 1; }
+	micromamba create -y -q -p '$(RELEASER_DIR)' -c conda-forge 'goreleaser>=2,<3'
+
+# Kills processes and breaks connections under load. make test has a short run.
+chaos:
+	go test -count 1 -timeout 0 -v ./internal/chaos -faults $(FAULTS) -seed $(SEED)
+	go test -count 1 -timeout 0 -v -p 1 ./internal/copier ./internal/catchup -run TestChaos -faults $$(($(FAULTS) / 5)) -seed $(SEED)
+
+# Runs every fuzz target for FUZZTIME.
+fuzz:
+	@set -e; grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | sed 's/:func / /' | \
+	while read -r file target; do \
+		echo "$$target"; \
+		go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")"; \
+	done
+
+# A cache shared with another checkout would report that one's paths, and miss the nolint lines in them.
+lint: $(LINT)
+	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache' $(LINT) run ./...
+
+$(LINT_DIR)/bin/golangci-lint:
+	@command -v micromamba >/dev/null || { echo 'Put golangci-lint $(LINT_VERSION) or micromamba on PATH.' >&2; exit 1; }
+	micromamba create -y -q -p '$(LINT_DIR)' -c conda-forge golangci-lint=$(LINT_VERSION)
+
+demo: build
+	go run ./internal/demo bin/partwise
+
+# For the options: make bench BENCHFLAGS=--help
+bench: build
+	go run ./internal/bench --partwise bin/partwise $(BENCHFLAGS)
