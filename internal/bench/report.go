@@ -12,6 +12,8 @@ import (
 	"runtime"
 	"slices"
 	"text/tabwriter"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 const method = "The target is durable (sync_binlog=1, innodb_flush_log_at_trx_commit=1, binlog on), with a 2 GiB buffer pool\n" +
@@ -89,7 +91,7 @@ func (res *result) summarize(baseline string) {
 
 func (e entry) label() string {
 	if e.Workers > 0 {
-		return fmt.Sprintf("%s, %d workers", e.Name, e.Workers)
+		return e.Name + ", " + english.Plural(e.Workers, "worker", "")
 	}
 	return e.Name
 }

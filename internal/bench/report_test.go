@@ -51,3 +51,11 @@ func TestChartBarsAreToScale(t *testing.T) {
 		t.Errorf("got widths %v, want %v", widths, want)
 	}
 }
+
+func TestLabelCountsWorkers(t *testing.T) {
+	for workers, want := range []string{"native", "native, 1 worker", "native, 2 workers"} {
+		if got := (entry{Name: nativeName, Workers: workers}).label(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
