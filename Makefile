@@ -25,6 +25,7 @@ test:
 
 # Also 500 seeds of the differential test, and the tests that wait for time limits or need much data.
 test-long:
+	@command -v mydumper >/dev/null && command -v myloader >/dev/null || { echo 'Put mydumper and myloader on PATH. On Debian: apt-get install mydumper' >&2; exit 1; }
 	go test -count 1 -timeout 60m -tags long $(TESTFLAGS) ./...
 
 # Also MySQL 5.7, 8.0 and 9.6.
