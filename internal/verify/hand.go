@@ -137,7 +137,11 @@ func (h *hand) sums(ctx context.Context, t *pair.Table, s pair.Slice) (f *findin
 
 // compare says how a slice differs, lag apart.
 func (h *hand) compare(ctx context.Context, t *pair.Table, s pair.Slice) (*finding, error) {
-	if f, same, err := h.sums(ctx, t, s); same || err != nil {
+	sums := h.sums
+	if t.Key == nil && h.job != nil {
+		sums = h.stillSums
+	}
+	if f, same, err := sums(ctx, t, s); same || err != nil {
 		return f, err
 	}
 	return h.confirm(ctx, t, s)

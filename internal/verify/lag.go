@@ -85,7 +85,28 @@ func (h *hand) awaitJob(ctx context.Context) (running bool, _ error) {
 	}
 }
 
-// confirm compares a slice whose checksums have differed.
+// stillSums is sums for a table without a key, where lag can cancel drift: a stray row on the target
+// stands in for an equal one that is on its way, and no duplicate key will tell when that arrives.
+// So the sums are the same only if the job has caught up and the slice has not been written since.
+func (h *hand) stillSums(ctx context.Context, t *pair.Table, s pair.Slice) (f *finding, same bool, err error) {
+	tables, err := h.withParents(ctx, t.Source)
+	if err != nil {
+		return nil, false, err
+	}
+	matters := func(rows *binlog.Rows) bool { return len(tables) > 1 || !elsewhere(t, s.Part, rows) }
+	err = h.source.Still(ctx, tables, matters, func() (err error) {
+		if _, err = h.awaitJob(ctx); err == nil {
+			f, same, err = h.sums(ctx, t, s)
+		}
+		return err
+	})
+	if errors.Is(err, view.ErrAgain) {
+		return nil, false, nil
+	}
+	return f, same, err
+}
+
+// confirm compares a slice whose checksums have not shown it to be equal.
 func (h *hand) confirm(ctx context.Context, t *pair.Table, s pair.Slice) (*finding, error) {
 	total := new(finding)
 	var patience view.Patience

@@ -1,8 +1,9 @@
 // Package verify compares a job's target with its source, and has the job repair what differs.
 //
-// Slices whose checksums agree are equal. Any other may only lag, so it is
-// compared again in a snapshot of each server, with the job held for an instant
-// at the very place in the log that the source's snapshot sees.
+// Slices whose checksums agree are equal, those without a key only if they stood
+// still meanwhile. Any other may only lag, so it is compared again in a snapshot
+// of each server, with the job held for an instant at the very place in the log
+// that the source's snapshot sees.
 package verify
 
 import (

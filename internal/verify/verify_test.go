@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -177,6 +178,36 @@ func TestLagIsNoDifference(t *testing.T) {
 	load.Stop()
 	r.CatchUp(t)
 	mysqltest.RequireEqual(t, r.source, r.target)
+}
+
+// The target has a stray row, and has yet to get the same row from the source.
+func TestLagHidesNoDriftInATableWithoutAKey(t *testing.T) {
+	for name, c := range map[string]struct{ layout, drift, change string }{
+		"an insert": {"", "INSERT INTO d.k VALUES (1)", "INSERT INTO d.k VALUES (1)"},
+		"a delete":  {"", "DELETE FROM d.k LIMIT 1", "DELETE FROM d.k LIMIT 1"},
+		"a move":    {" PARTITION BY HASH (v) PARTITIONS 2", "UPDATE d.k SET v = 2 LIMIT 1", "UPDATE d.k SET v = 2 LIMIT 1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, nil, []string{"CREATE TABLE d.k (v INT)" + c.layout, "INSERT INTO d.k VALUES (1), (1)"})
+			r.Start(t).AwaitLog(t, "replaying")
+			r.target.Exec(t, c.drift)
+			// An open transaction keeps the ALTER waiting, and the change behind it.
+			reader := r.target.Conn(t)
+			if err := reader.ExecAll(t.Context(), "BEGIN", "DO (SELECT COUNT(*) FROM d.t)"); err != nil {
+				t.Fatal(err)
+			}
+			r.source.Exec(t, "ALTER TABLE d.t ADD later INT", c.change)
+			verify := runtest.Start(t, "verify", "--source", r.Source, "--target", r.Target, "d.k")
+			select {
+			case <-verify.Done():
+			case <-time.After(time.Second):
+			}
+			if err := reader.ExecAll(t.Context(), "ROLLBACK"); err != nil {
+				t.Fatal(err)
+			}
+			verify.Wait(t).Require(t, 5, "d.k", "not equal")
+		})
+	}
 }
 
 func TestWithoutAJobTheServersAreComparedAsTheyAre(t *testing.T) {

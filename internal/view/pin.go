@@ -53,16 +53,21 @@ type pinning struct {
 	sure binlog.GTIDSet
 }
 
+func newPinning(s *Session, tables []*schema.Table, lock bool) *pinning {
+	p := &pinning{Session: s, tables: map[schema.Name]*schema.Table{}, locked: lock}
+	for _, table := range tables {
+		p.tables[table.Name], p.names = table, append(p.names, table.Name)
+	}
+	return p
+}
+
 // Pinned opens a snapshot of some tables and lends it to use, whose Reads of
 // this session see it. No DDL on them can lie between the cut and the end of
 // use. With lock, their writers wait for an instant, and nothing is unsure.
 //
 // What use has read counts only if Pinned returns nil.
 func (s *Session) Pinned(ctx context.Context, tables []*schema.Table, lock bool, use func(context.Context, *Pin) error) error {
-	p := &pinning{Session: s, tables: map[schema.Name]*schema.Table{}, locked: lock}
-	for _, table := range tables {
-		p.tables[table.Name], p.names = table, append(p.names, table.Name)
-	}
+	p := newPinning(s, tables, lock)
 	plain := slices.ContainsFunc(tables, func(t *schema.Table) bool { return !versioned(t) })
 	return s.Read(ctx, p.names, func(ctx context.Context, conn *db.Conn) error {
 		unlock, err := p.begin(ctx)
