@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/partwise/partwise/internal/check"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/pair"
@@ -203,7 +205,7 @@ func (r *Report) WriteText(out io.Writer, asPlan bool) error {
 	if !r.Equal {
 		verdict = "not equal"
 	}
-	line("%d tables and %d rows compared: %s", r.Tables, r.Rows, verdict)
+	line("%s and %s compared: %s", english.Plural(r.Tables, "table", ""), english.Plural(int(r.Rows), "row", ""), verdict)
 	_, err := io.WriteString(out, text.String())
 	return err
 }

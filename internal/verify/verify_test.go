@@ -205,7 +205,7 @@ func TestLagHidesNoDriftInATableWithoutAKey(t *testing.T) {
 			if err := reader.ExecAll(t.Context(), "ROLLBACK"); err != nil {
 				t.Fatal(err)
 			}
-			verify.Wait(t).Require(t, 5, "d.k", "not equal")
+			verify.Wait(t).Require(t, 5, "d.k", "1 table and", "not equal")
 		})
 	}
 }
