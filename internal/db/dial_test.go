@@ -13,6 +13,7 @@ import (
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/faultproxy"
 	"github.com/partwise/partwise/internal/mysqltest"
+	"github.com/partwise/partwise/internal/runtest"
 	"github.com/partwise/partwise/internal/testcert"
 )
 
@@ -154,18 +155,8 @@ func TestIPv6(t *testing.T) {
 	expectLogins(t, server, "[::1]:"+strconv.Itoa(server.Port())+"?ssl-mode=VERIFY_IDENTITY&ssl-ca="+ca.Path, "TLS")
 }
 
-func proxyTo(t *testing.T, server *mysqltest.Server) *faultproxy.Proxy {
-	t.Helper()
-	proxy, err := faultproxy.Start(server.Addr())
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(proxy.Close)
-	return proxy
-}
-
 func TestMembersAreTriedInTurn(t *testing.T) {
-	first, second := proxyTo(t, mysqltest.Shared(t)), proxyTo(t, mysqltest.Shared(t))
+	first, second := runtest.Proxy(t, mysqltest.Shared(t)), runtest.Proxy(t, mysqltest.Shared(t))
 	errUnfit, unfit := errors.New("unfit"), ""
 	cluster := parse(t, "mysql://root@"+first.Addr()+","+second.Addr()).Choose(func(_ context.Context, conn *db.Conn) error {
 		if conn.Address() == unfit {
@@ -199,7 +190,7 @@ func TestMembersAreTriedInTurn(t *testing.T) {
 }
 
 func TestAHandshakeThatBreaksOffIsTriedAgain(t *testing.T) {
-	proxy := proxyTo(t, mysqltest.Shared(t))
+	proxy := runtest.Proxy(t, mysqltest.Shared(t))
 	greeted := proxy.SilenceAfter(1)
 	go func() {
 		<-greeted
