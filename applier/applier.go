@@ -71,7 +71,7 @@ type Applier struct {
 	suspect uint64
 	// drifted is a table whose row the target refused during a repair. The next term compares it whole.
 	drifted schema.Name
-	// spoolFailed says that ConsistencyAuto has to keep transactions whole.
+	// spoolFailed says that there is no spool, so that transactions stay whole.
 	spoolFailed bool
 	budget      groupLimit
 	// tagged says that the job is two-way, so that its sessions write under the tag.

@@ -26,8 +26,8 @@ import (
 type Consistency string
 
 const (
-	// ConsistencyAuto is ConsistencyPartition while far behind or inside a large
-	// transaction that has been received whole, and otherwise ConsistencyTransaction.
+	// ConsistencyAuto is ConsistencyTransaction wherever an application can read. On a target
+	// in offline_mode it is ConsistencyPartition while far behind or inside a large transaction.
 	ConsistencyAuto Consistency = "auto"
 	// ConsistencyTransaction shows only prefixes of the source's history.
 	ConsistencyTransaction Consistency = "transaction"

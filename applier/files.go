@@ -15,7 +15,6 @@ import (
 	"github.com/partwise/partwise/internal/archive"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
-	"github.com/partwise/partwise/internal/schedule"
 	"github.com/partwise/partwise/internal/source"
 	"github.com/partwise/partwise/internal/state"
 )
@@ -191,11 +190,6 @@ func (r *reader) refuseStaleJobs(ctx context.Context, rows *binlog.Rows) error {
 		}
 	}
 	return nil
-}
-
-// filesMode is autoMode for an archive, which hands out no transaction that it does not hold whole.
-func (r *reader) filesMode() (schedule.Mode, string) {
-	return r.modeFor(int64(r.files.Backlog(r.in.begin.Position)) + int64(r.crew.Weight()))
 }
 
 // adoptLog makes sure, for a job that knows its log only from files and by position, that a live source is that log's server.

@@ -48,7 +48,7 @@ func (t *term) followLive(ctx, untilStop context.Context) error {
 	t.Logger.Info("replaying", "job", t.Job, "source", t.source.String(), "target", t.target.String(), "after", t.from.Mark.GTIDs.String(),
 		"position", t.from.Mark.Next.String(), "consistency", t.Consistency)
 	bounded := t.goal.Bound(log, t.from.Mark).Live(t.source, log.Info())
-	if t.Consistency != ConsistencyAuto || t.spoolFailed {
+	if t.Consistency == ConsistencyTransaction || t.spoolFailed {
 		defer log.Close()
 		return t.newReader(ctx, bounded, nil).runToGoal(ctx, untilStop)
 	}

@@ -45,7 +45,7 @@ func (t *term) refuseUnfit(way *route.Route) error {
 
 // weigh sizes changes, and ends the commit before them if a transaction that was to stay whole has outgrown it.
 func (r *reader) weigh(changes []route.Change) {
-	if !r.budget.Weigh(changes) || r.mode != schedule.Whole || r.Consistency == ConsistencyTransaction {
+	if !r.budget.Weigh(changes) || r.mode != schedule.Whole || r.Consistency != ConsistencyPartition {
 		return
 	}
 	if !r.in.split {
@@ -58,7 +58,7 @@ func (r *reader) weigh(changes []route.Change) {
 // judgeSize turns the refusal of a commit that was too large into a new term or a stopping error.
 func (t *term) judgeSize(ctx context.Context, err error) error {
 	if refused, batch := errors.AsType[*fit.TooLargeError](err); batch {
-		if stop := t.budget.Learn(refused, t.Consistency == ConsistencyTransaction); stop != nil {
+		if stop := t.budget.Learn(refused, t.Consistency != ConsistencyPartition); stop != nil {
 			return stop
 		}
 		t.Logger.Warn("going on with smaller commits", "cause", err)

@@ -2,33 +2,56 @@ package applier
 
 import (
 	"context"
+	"time"
 
 	"github.com/partwise/partwise/internal/schedule"
 )
 
-// The thresholds of ConsistencyAuto, in bytes of the source's log.
+// The sizes, in bytes of the source's log, at which ConsistencyAuto splits on a target in offline_mode.
 const (
-	// largeTransaction is worth taking apart.
+	// largeTransaction is worth splitting.
 	largeTransaction = 1 << 20
-	// farBehind is how much must be received and unapplied before small transactions are taken
-	// apart too, and nearlyThere how little must be left before they are whole again.
+	// farBehind is how much must be received and unapplied before small transactions
+	// are split too, and nearlyThere how little must be left before they are whole again.
 	farBehind   = 8 << 20
 	nearlyThere = 256 << 10
 )
 
+// offlineRecheck is how long one reading of offline_mode serves for small transactions.
+const offlineRecheck = 50 * time.Millisecond
+
+// offlineMode is the last reading of the target's offline_mode.
+type offlineMode struct {
+	on     bool
+	readAt time.Time
+}
+
+// splits reports whether readers of the target may be shown part of a transaction now:
+// the user has chosen so, or no application can connect. Only the reader may call it.
+func (t *term) splits(ctx context.Context) (bool, error) {
+	// A group's secondaries can be read while its primary is offline.
+	if t.Consistency != ConsistencyAuto || t.store.Member().Group != "" {
+		return t.Consistency == ConsistencyPartition, nil
+	}
+	value, err := t.control.QueryValue(ctx, "SELECT @@GLOBAL.offline_mode")
+	t.offline = offlineMode{on: value == "1", readAt: time.Now()}
+	return t.offline.on, err
+}
+
 // chooseMode sets the scheduler's mode for the transaction that has just begun.
 func (r *reader) chooseMode(ctx, waitCtx context.Context) error {
-	mode, why := r.mode, ""
-	switch {
-	case r.Consistency == ConsistencyTransaction:
-	case r.Consistency == ConsistencyPartition || r.recovering:
-		mode = schedule.Split
-	case r.files != nil:
-		mode, why = r.filesMode()
-	case r.spool != nil:
-		var err error
-		if mode, why, err = r.autoMode(ctx, waitCtx); err != nil {
+	mode, why, err := r.wantedMode(ctx)
+	if err != nil {
+		return err
+	}
+	if r.spool != nil && !r.spool.Whole() {
+		whole, err := r.awaitSpool(ctx, waitCtx, mode)
+		if err != nil {
 			return err
+		}
+		if !whole && mode == schedule.Split {
+			r.Logger.Info("applying a transaction whole: it does not fit in the spool", "at", r.in.begin.Position.String())
+			mode, why = schedule.Whole, "the transaction does not fit in the spool"
 		}
 	}
 	if r.in.Number == r.suspect {
@@ -49,35 +72,61 @@ func (r *reader) chooseMode(ctx, waitCtx context.Context) error {
 	return nil
 }
 
-// autoMode takes a transaction apart only once the spool has all of it, so that
-// losing the source cannot leave half of one on the target.
-func (r *reader) autoMode(ctx, waitCtx context.Context) (mode schedule.Mode, why string, err error) {
-	whole := r.spool.Whole()
-	if !whole && int64(r.in.begin.Length) < r.SpoolSize {
-		// Room in the spool comes from saving the mark.
-		r.crew.Save()
-		if whole, err = r.spool.AwaitEnd(waitCtx); err != nil {
-			return mode, "", err
-		}
+// wantedMode is the mode for a transaction that fits in the spool. why is empty if a switch is not worth a log line.
+func (r *reader) wantedMode(ctx context.Context) (mode schedule.Mode, why string, err error) {
+	switch {
+	case r.Consistency == ConsistencyTransaction:
+		return schedule.Whole, "", nil
+	case r.recovering && r.feed.Mark().Seq < r.from.Horizon.Seq:
+		// Readers see it in part already, so the quickest way to its end is the best.
+		return schedule.Split, "", nil
+	case r.spool == nil && r.files == nil:
+		// Losing the source would leave half a transaction for good.
+		return schedule.Whole, "", nil
+	case r.Consistency == ConsistencyPartition:
+		return schedule.Split, "", nil
 	}
-	if !whole {
-		// No mark can be saved while it is open, and the spool needs the room of all before it.
-		r.Logger.Info("applying a transaction whole: it does not fit in the spool", "at", r.in.begin.Position.String())
-		return schedule.Whole, "the transaction does not fit in the spool", r.crew.Settle(ctx)
+	if mode, why = r.modeBySize(); mode == schedule.Whole {
+		return mode, why, nil
 	}
-	mode, why = r.modeFor(r.spool.Ahead() + int64(r.crew.Weight()))
-	return mode, why, nil
+	allowed := r.offline.on
+	if r.in.begin.Length >= largeTransaction || time.Since(r.offline.readAt) > offlineRecheck {
+		allowed, err = r.splits(ctx)
+	}
+	if !allowed {
+		return schedule.Whole, "the target is not in offline_mode", err
+	}
+	return mode, why + ", and the target is in offline_mode", err
 }
 
-// modeFor chooses for a transaction that is at hand whole, with so many bytes received and unapplied.
-func (r *reader) modeFor(ahead int64) (mode schedule.Mode, why string) {
-	switch {
-	case r.in.begin.Length >= largeTransaction:
+// modeBySize says whether splitting would be faster.
+func (r *reader) modeBySize() (mode schedule.Mode, why string) {
+	if r.in.begin.Length >= largeTransaction {
 		return schedule.Split, "a large transaction"
-	case ahead >= farBehind:
-		return schedule.Split, "far behind"
-	case r.mode == schedule.Split && ahead <= nearlyThere:
-		return schedule.Whole, "nearly caught up"
 	}
-	return r.mode, ""
+	ahead := int64(r.crew.Weight())
+	if r.files != nil {
+		ahead += int64(r.files.Backlog(r.in.begin.Position))
+	} else {
+		ahead += r.spool.Ahead()
+	}
+	if ahead >= farBehind || r.mode == schedule.Split && ahead > nearlyThere {
+		return schedule.Split, "far behind"
+	}
+	return schedule.Whole, "nearly caught up"
+}
+
+// awaitSpool reports whether the spool has all of the open transaction. It waits for
+// that if the transaction is to be split, or is small; a large one that stays whole is
+// written as it arrives.
+func (r *reader) awaitSpool(ctx, waitCtx context.Context, mode schedule.Mode) (whole bool, err error) {
+	if length := r.in.begin.Length; int64(length) < r.SpoolSize && (mode == schedule.Split || length < largeTransaction) {
+		// Room in the spool comes from saving the mark.
+		r.crew.Save()
+		if whole, err = r.spool.AwaitEnd(waitCtx); whole || err != nil {
+			return whole, err
+		}
+	}
+	// No mark can be saved while it is open, and the spool may need the room of all before it.
+	return false, r.crew.Settle(ctx)
 }

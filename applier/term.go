@@ -42,6 +42,7 @@ type term struct {
 	// halfDone says that an earlier term left a statement between two of its steps.
 	halfDone bool
 	gate     *gate.Gate
+	offline  offlineMode
 	// skips are the transactions to leave out, by name.
 	skips map[string]control.Skipped
 	// current is the last transaction begun, and culprit the one that the reader failed on.

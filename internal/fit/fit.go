@@ -159,8 +159,8 @@ func (b *Budget) Learn(refused *TooLargeError, whole bool) error {
 		case extent.Changes == 1 && first.Rows.Count == 1:
 			return b.stop(first, "one row is", cluster.RaiseLimit)
 		case whole && first.Transaction == extent.Last.Transaction:
-			return b.stop(first, "--consistency transaction commits each transaction whole, and this one is",
-				"run with --consistency auto, which takes it apart; or "+cluster.RaiseLimit)
+			return b.stop(first, "each transaction is committed whole, and this one is",
+				"run with --consistency partition, which lets readers see it in part; or "+cluster.RaiseLimit)
 		}
 	}
 	if b.raised == nil {

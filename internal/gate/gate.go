@@ -56,6 +56,8 @@ type Gate struct {
 	// moving says that the reader is inside a transaction, or has one to finish.
 	moving       bool
 	paused, held bool
+	// writes counts those between BeginWrite and its end.
+	writes int
 	// until is where a held reader may go on to, or nil once it is there.
 	until *Cut
 }
@@ -106,10 +108,22 @@ func (g *Gate) AwaitResume(ctx context.Context) error {
 	return g.await(ctx, func() bool { return !g.paused })
 }
 
+// BeginWrite is AwaitResume for a write that does not come from the reader, such as a
+// snapshot's. A pause is not at rest until end is called, so nothing before that may wait for the gate.
+func (g *Gate) BeginWrite(ctx context.Context) (end func(), err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := g.await(ctx, func() bool { return !g.paused }); err != nil {
+		return nil, err
+	}
+	g.writes++
+	return func() { g.change(func() { g.writes-- }) }, nil
+}
+
 // AwaitRest returns when a paused job has nothing left to write.
 func (g *Gate) AwaitRest(ctx context.Context) error {
 	g.mu.Lock()
-	err := g.await(ctx, func() bool { return !g.moving })
+	err := g.await(ctx, func() bool { return !g.moving && g.writes == 0 })
 	settle := g.settle
 	g.mu.Unlock()
 	if err == nil && settle != nil {

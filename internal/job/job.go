@@ -39,8 +39,9 @@ type Job struct {
 	Copied bool `json:"copied,omitempty"`
 	// wider is the job under this run's flags, if those are to add tables to it.
 	wider *Job
-	// Sites is the one part that later runs may change.
-	Sites Sites `json:"sites,omitzero"`
+	// Sites and Settings are what later runs may change. Settings is zero if the job has never stored any.
+	Sites    Sites    `json:"sites,omitzero"`
+	Settings Settings `json:"settings,omitzero"`
 }
 
 // Flags are the parts of a command line that define a job.
@@ -61,6 +62,7 @@ type Request struct {
 	filter                  *filter.Filter
 	keepDropped             []string
 	nativeReplica, snapshot bool
+	settings                Settings
 }
 
 // NewRequest checks flags without asking any server.
