@@ -31,7 +31,7 @@ func create(ctx context.Context, env Env, request Request) (_ *Job, from progres
 	if from.Mark, info, err = start(ctx, env, request.from); err != nil {
 		return nil, from, err
 	}
-	job := &Job{KeepDropped: request.keepDropped, Base: from.Mark.GTIDs, SourceVersion: info.Version, LowerCaseNames: info.LowerCaseTableNames != 0}
+	job := &Job{Settings: request.settings, KeepDropped: request.keepDropped, Base: from.Mark.GTIDs, SourceVersion: info.Version, LowerCaseNames: info.LowerCaseTableNames != 0}
 	job.Filter = job.fit(request.filter)
 	seeded, err := job.seed(ctx, env, request, from.Mark)
 	if err != nil {
