@@ -57,6 +57,9 @@ type Applier struct {
 	waits        waits
 	notices      notices
 	meter        meter.Meter
+	unfinished   unfinished
+	// delay is settings.Delay, for other goroutines.
+	delay atomic.Int64
 	// orders are the last that were read, or nil.
 	orders atomic.Pointer[control.Orders]
 
@@ -79,6 +82,8 @@ type Applier struct {
 	checked startChecks
 	// stopRecorded says that the target has the last stopping error.
 	stopRecorded bool
+	// settingsLogged says that the log has the job's stored settings.
+	settingsLogged bool
 }
 
 // New checks a configuration. It connects to nothing.
@@ -90,6 +95,7 @@ func New(config Config) (*Applier, error) {
 	a := &Applier{settings: s, instance: rand.Text(), waits: waits{logger: s.Logger}}
 	a.stopping, a.stop = context.WithCancel(context.Background())
 	a.latest.Store(&Progress{})
+	a.delay.Store(int64(a.Delay))
 	return a, nil
 }
 
@@ -97,18 +103,26 @@ func New(config Config) (*Applier, error) {
 // Config.StopTimeout. It does not wait.
 func (a *Applier) Stop() { a.stop() }
 
-// Run replays until Config.Until is reached, Stop is called or ctx ends, and
-// then returns nil. Ending ctx is safe at any instant, but may leave a
-// transaction applied in part until the next run. Call Run once.
+// Run replays until Config.Until is reached, Stop is called or ctx ends. It then
+// returns nil, unless that has left a transaction or statement applied in part,
+// which the next run finishes. Ending ctx is safe at any instant. Call Run once.
 //
 // Lost connections, lock waits and the like are waited out. An error that needs
 // a change or a person has a method ExitCode() int.
 func (a *Applier) Run(ctx context.Context) error {
+	if err := a.runTerms(ctx); err != nil {
+		return err
+	}
+	return a.unfinished.err()
+}
+
+// runTerms starts one term after another, until one ends the run.
+func (a *Applier) runTerms(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(a.stopping, func() {
 		if clock.Sleep(ctx, a.StopTimeout) == nil {
-			a.Logger.Warn("the stop timeout has passed: leaving now; partwise status names what is partial")
+			a.Logger.Warn("the stop timeout has passed: leaving now")
 			cancel()
 		}
 	})()

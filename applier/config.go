@@ -47,7 +47,7 @@ const (
 	WriterSQL Writer = "sql"
 )
 
-// The values that a zero field of Config stands for.
+// The values that a zero field of Config stands for, unless the job has stored one.
 const (
 	DefaultJob         = "default"
 	DefaultMemory      = 256 << 20
@@ -57,6 +57,9 @@ const (
 
 // Config describes a job. Each field is the flag of partwise run with the same
 // name, and only Source and Target are required.
+//
+// The job stores Consistency, Writer, Delay, RecordGTIDs, SpoolDir and SpoolSize. Left
+// zero, each has the stored value; given, it replaces that.
 type Config struct {
 	// Source and Target are URLs: mysql://user:password@host:port. Source may also be file://DIR.
 	Source, Target string
@@ -70,9 +73,11 @@ type Config struct {
 	// Empty means never, or at the end of the files.
 	Until string
 	// RecordGTIDs keeps the job out of the target's binlog and, at the end, adds its GTIDs to the target's executed set.
-	RecordGTIDs bool
-	// Delay keeps each transaction back until it is this old.
-	Delay time.Duration
+	// NoRecordGTIDs turns a stored RecordGTIDs off.
+	RecordGTIDs, NoRecordGTIDs bool
+	// Delay keeps each transaction back until it is this old. NoDelay lifts a stored one.
+	Delay   time.Duration
+	NoDelay bool
 	// StayUp makes Run wait at a stopping error, for partwise resume, skip or a repair, and not return it.
 	StayUp bool
 	// Workers is how many connections write at once. With 0 it follows what the target can take.
@@ -85,6 +90,8 @@ type Config struct {
 	// Include, Exclude and KeepDropped are DB.TABLE patterns, and Rename is FROM=TO.
 	// The job stores them: left empty later, they still hold.
 	Include, Exclude, Rename, KeepDropped []string
+	// AssumeNoHistory is DB.TABLE patterns for tables that hold no older history on the target, where a new job cannot tell.
+	AssumeNoHistory []string
 	// SourceSchema gives the source's tables as of From: a dump's path, or "target".
 	SourceSchema string
 	// NativeReplica is for partwise catchup: the job stands in for the target's own
@@ -105,7 +112,7 @@ type Config struct {
 	// Memory is the bytes that the process should stay within. It sizes the
 	// queues; a program that wants it kept also sets Go's memory limit.
 	Memory int64
-	// SpoolDir and SpoolSize place and bound the log that ConsistencyAuto reads ahead.
+	// SpoolDir and SpoolSize place and bound the log that is read ahead, unless under ConsistencyTransaction.
 	SpoolDir  string
 	SpoolSize int64
 	// StopTimeout is how long Stop waits for a prefix of the source's history.
@@ -125,9 +132,13 @@ const (
 // settings is a Config that has been checked, with its defaults filled in.
 type settings struct {
 	Config
-	source, target db.Server
-	goal           source.Goal
-	request        job.Request
+	// given is the Config before the job's stored settings were filled in, and inForce is those settings.
+	given   Config
+	inForce job.Settings
+	// target is givenTarget with the session statements that inForce calls for.
+	source, target, givenTarget db.Server
+	goal                        source.Goal
+	request                     job.Request
 	// sourceDir is set if the source is files. Then source is zero, and must not be dialled.
 	sourceDir string
 	homes     home.Homes
@@ -135,13 +146,17 @@ type settings struct {
 
 func (c Config) check() (s settings, err error) {
 	c.Job = cmp.Or(c.Job, DefaultJob)
-	c.Consistency, c.Writer = cmp.Or(c.Consistency, ConsistencyAuto), cmp.Or(c.Writer, WriterAuto)
-	c.Memory, c.SpoolSize = cmp.Or(c.Memory, DefaultMemory), cmp.Or(c.SpoolSize, DefaultSpoolSize)
+	c.Memory = cmp.Or(c.Memory, DefaultMemory)
 	c.StopTimeout, c.Logger = cmp.Or(c.StopTimeout, DefaultStopTimeout), cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	c.SpoolDir = textfile.Expand(cmp.Or(c.SpoolDir, defaultSpoolDir()))
+	if c.SpoolDir != "" {
+		// A later run may start in another directory.
+		if c.SpoolDir, err = filepath.Abs(textfile.Expand(c.SpoolDir)); err != nil {
+			return s, fault.BadUsage("--spool-dir", err)
+		}
+	}
 	c.From, c.SourceSchema = textfile.Expand(keyword(c.From, "now", "earliest")), textfile.Expand(keyword(c.SourceSchema, "target"))
 	c.Until = keyword(c.Until, "caught-up")
-	s.Config = c
+	s.Config, s.given = c, c
 	if err := c.checkRanges(); err != nil {
 		return s, fault.BadUsage("", err)
 	}
@@ -154,7 +169,7 @@ func (c Config) check() (s settings, err error) {
 	if c.NativeReplica {
 		s.target = s.target.WithSession("SET sql_log_bin = 0")
 	}
-	s.source, s.target = cluster.AsSource(s.source), cluster.AsTarget(s.target)
+	s.source, s.givenTarget = cluster.AsSource(s.source), cluster.AsTarget(s.target)
 	if err := state.CheckJobName(c.Job); err != nil {
 		return s, fault.BadUsage("--job", err)
 	}
@@ -174,8 +189,9 @@ func (c Config) check() (s settings, err error) {
 	}
 	s.request, err = job.NewRequest(job.Flags{
 		From: c.From, SourceSchema: c.SourceSchema, NativeReplica: c.NativeReplica, Snapshot: c.Snapshot,
-		Include: c.Include, Exclude: c.Exclude, Rename: c.Rename, KeepDropped: c.KeepDropped,
+		Include: c.Include, Exclude: c.Exclude, Rename: c.Rename, KeepDropped: c.KeepDropped, AssumeNoHistory: c.AssumeNoHistory,
 	})
+	s.adopt(job.Settings{})
 	return s, err
 }
 
@@ -193,16 +209,18 @@ func (c Config) checkRanges() error {
 		return fmt.Errorf("--workers must be between 1 and %d", state.MaxSlot)
 	case c.MaxRowsPerSecond < 0 || c.MaxRowsPerSecond > mostRowsPerSecond:
 		return fmt.Errorf("--max-rows-per-second must be between 1 and %d", mostRowsPerSecond)
-	case c.Consistency != ConsistencyAuto && c.Consistency != ConsistencyTransaction && c.Consistency != ConsistencyPartition:
+	case !slices.Contains([]Consistency{"", ConsistencyAuto, ConsistencyTransaction, ConsistencyPartition}, c.Consistency):
 		return fmt.Errorf("--consistency must be auto, transaction or partition, not %q", c.Consistency)
-	case c.Writer != WriterAuto && c.Writer != WriterBinlog && c.Writer != WriterSQL:
+	case !slices.Contains([]Writer{"", WriterAuto, WriterBinlog, WriterSQL}, c.Writer):
 		return fmt.Errorf("--writer must be auto, binlog or sql, not %q", c.Writer)
 	case c.OnDrift != "" && c.OnDrift != OnDriftStop && c.OnDrift != OnDriftSourceWins:
 		return fmt.Errorf("--on-drift must be stop or source-wins, not %q", c.OnDrift)
 	case c.Memory < leastMemory:
 		return fmt.Errorf("--memory must be at least %d MiB", leastMemory>>20)
-	case c.SpoolSize < leastSpool:
+	case c.SpoolSize != 0 && c.SpoolSize < leastSpool:
 		return fmt.Errorf("--spool-size must be at least %d MiB", leastSpool>>20)
+	case c.NoDelay && c.Delay != 0 || c.NoRecordGTIDs && c.RecordGTIDs:
+		return errors.New("NoDelay rules out Delay, and NoRecordGTIDs rules out RecordGTIDs")
 	case c.StopTimeout < 0 || c.SchemaLease < 0 || c.Delay < 0:
 		return errors.New("--delay, --stop-timeout and --schema-lease cannot be negative")
 	}

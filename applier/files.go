@@ -41,14 +41,9 @@ func (s *settings) fitRecovery() error {
 	if s.SourceSchema == s.From {
 		s.SourceSchema = "" // it describes the job's start only, and may be gone since
 	}
-	if !s.RecordGTIDs {
-		return nil
-	}
-	if s.sourceDir == "" && !s.goal.IsSet() {
+	if s.RecordGTIDs && s.sourceDir == "" && !s.goal.IsSet() {
 		return &fault.Error{Class: fault.Usage, Cause: "--record-gtids acts when the run ends, and this one has no end", Next: "add --until"}
 	}
-	// What the target logged would have GTIDs of its own, which are errant for a native replica.
-	s.target = s.target.WithSession("SET sql_log_bin = 0")
 	return nil
 }
 

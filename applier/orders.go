@@ -17,13 +17,19 @@ func (t *term) followOrders(ctx context.Context, leave context.CancelCauseFunc) 
 	t.gate = gate.New(!t.from.Consistent() || t.halfDone)
 	leader := &control.Leader{Job: t.Job, Gate: t.gate, OnMend: t.mend, OnOrders: func(orders control.Orders) {
 		t.orders.Store(&orders)
-		if t.notices.paused.Swap(orders.Paused) != orders.Paused {
-			t.Logger.Info(map[bool]string{true: "paused: partwise resume goes on", false: "resumed"}[orders.Paused])
+		t.notices.paused.CompareAndSwap(true, orders.Paused)
+		if t.notices.pauseOrdered.Swap(orders.Paused) != orders.Paused {
+			t.Logger.Info(map[bool]string{true: "pausing at the end of the transaction", false: "resumed"}[orders.Paused])
 		}
 		if orders.Sealed {
 			leave(errSealed)
 		}
 	}}
+	leader.OnRest = func() {
+		if !t.notices.paused.Swap(true) {
+			t.Logger.Info("paused: partwise resume goes on")
+		}
+	}
 	if leader.Conn, err = t.store.Dial(ctx); err != nil {
 		return err
 	}

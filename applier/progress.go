@@ -30,8 +30,8 @@ type Progress struct {
 	NotConverging bool
 	// WaitingFor names what holds the job up, if anything does.
 	WaitingFor string
-	// Paused says that partwise pause holds the job.
-	Paused bool
+	// Paused says that partwise pause holds the job at rest, and Pausing that it is on its way there.
+	Paused, Pausing bool
 	// Stopped is the error that the job stands at, under Config.StayUp, or nil.
 	Stopped error
 	// Copy is nil unless a snapshot is being copied.
@@ -50,13 +50,14 @@ type CopyProgress struct {
 
 // notices are the reasons, other than a wait, why a job is not replaying.
 type notices struct {
-	paused  atomic.Bool
-	stopped atomic.Pointer[error]
-	copy    atomic.Pointer[CopyProgress]
+	// paused follows pauseOrdered once the job is at rest.
+	pauseOrdered, paused atomic.Bool
+	stopped              atomic.Pointer[error]
+	copy                 atomic.Pointer[CopyProgress]
 }
 
 func (n *notices) any() bool {
-	return n.paused.Load() || n.stopped.Load() != nil || n.copy.Load() != nil
+	return n.pauseOrdered.Load() || n.stopped.Load() != nil || n.copy.Load() != nil
 }
 
 // Progress may be called from any goroutine, during Run and after it.
@@ -65,6 +66,7 @@ func (a *Applier) Progress() Progress {
 	p.Rows, p.WaitingFor = a.rows.Load(), a.waits.String()
 	p.Conflicts, p.Copied = a.tallies.Conflicts(), a.copied.Load()
 	p.Paused, p.Copy = a.notices.paused.Load(), a.notices.copy.Load()
+	p.Pausing = a.notices.pauseOrdered.Load() && !p.Paused
 	if stopped := a.notices.stopped.Load(); stopped != nil {
 		p.Stopped = *stopped
 	}

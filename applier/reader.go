@@ -50,6 +50,8 @@ type reader struct {
 	noted  map[string]bool
 	// otherJobs names the target's other jobs. It is nil until it is needed.
 	otherJobs map[string]bool
+	// unrecorded is nil until it is needed.
+	unrecorded *unrecorded
 	// atPrefix says that run left the target at a prefix of the source's history.
 	atPrefix bool
 
@@ -67,6 +69,8 @@ type transaction struct {
 	split bool
 	// leftOut says that nothing of it is written. Its statements still change the dictionary.
 	leftOut bool
+	// unreplayed says that it holds something that partwise never replays, and otherRows that it holds more.
+	unreplayed, otherRows bool
 	// guarded is the end of its last rows that the source can roll back, and
 	// savepoints is where each savepoint lies.
 	guarded    uint64
@@ -84,7 +88,10 @@ func (t *term) newReader(ctx context.Context, log feed.Log, sp *spool.Spool) *re
 		SourceWins: t.OnDrift == OnDriftSourceWins, Logger: t.Logger,
 	}
 	// The mark must not pass a change to a pending table before its keys are stored.
-	workers.BeforeSave = func(progress.Progress) error { return t.copier.Save(ctx) }
+	workers.BeforeSave = func(p progress.Progress) error {
+		t.unfinished.reach(p.Horizon.Seq)
+		return t.copier.Save(ctx)
+	}
 	if sp != nil {
 		workers.BeforeCommit = sp.Sync
 	}
@@ -125,6 +132,7 @@ func (r *reader) unprepared(ctx context.Context, refusal error) error {
 
 func (r *reader) committed(saved progress.Mark, rows uint64) {
 	r.rows.Add(rows)
+	r.unfinished.save(saved)
 	if r.spool != nil {
 		r.spool.Release(saved)
 	}
@@ -197,6 +205,7 @@ func (r *reader) read(ctx, untilStop context.Context) error {
 func (r *reader) handle(ctx, waitCtx context.Context, event binlog.Event) error {
 	r.noteEvent(event)
 	if rows, ok := event.(*binlog.Rows); ok {
+		r.classifyRows(rows)
 		return r.addRows(ctx, rows)
 	}
 	if err := r.flush(ctx); err != nil {
@@ -254,6 +263,9 @@ func (r *reader) begin(ctx, waitCtx context.Context, begin *binlog.Begin) error 
 func (r *reader) commit(ctx context.Context, commit *binlog.Commit) error {
 	if commit.Outcome == binlog.RolledBack && r.in.guarded > 0 && !r.in.leftOut {
 		return r.rolledBack("ROLLBACK")
+	}
+	if err := r.storeUnrecorded(ctx); err != nil {
+		return err
 	}
 	alone := r.in.Number == r.suspect
 	r.in = nil

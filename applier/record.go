@@ -7,6 +7,7 @@ import (
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/job"
 	"github.com/partwise/partwise/internal/source"
 	"github.com/partwise/partwise/internal/state"
 )
@@ -77,6 +78,18 @@ func (t *term) addPurged(ctx context.Context, gtids binlog.GTIDSet) error {
 		Next: "on the target: GRANT SYSTEM_VARIABLES_ADMIN ON *.* to the account, and stop Group Replication if it runs"}
 }
 
+// refuseWithheldTriggers keeps the GTID of a CREATE TRIGGER from being recorded on a target without that trigger.
+func (t *term) refuseWithheldTriggers(ctx context.Context) error {
+	script, err := job.Triggers(ctx, t.control, t.Job)
+	if err != nil || script == "" {
+		return err
+	}
+	return &fault.Error{
+		Class: fault.NeedsPerson, Cause: "the GTIDs are not recorded: the target lacks some of the source's triggers",
+		Next: "run the script from partwise triggers on the target under sql_log_bin = 0, then run again with --until the applied_gtid_set from partwise status",
+	}
+}
+
 // recordGTIDs adds what the job has to the target's executed set. It is safe to repeat.
 func (t *term) recordGTIDs(ctx context.Context) error {
 	status, err := state.ReadStatus(ctx, t.control, t.Job)
@@ -90,6 +103,13 @@ func (t *term) recordGTIDs(ctx context.Context) error {
 			Next:  "run again with a later --until, or with more of the log",
 		}
 	}
+	if err := t.refuseWithheldTriggers(ctx); err != nil {
+		return err
+	}
+	applied, err := t.recordable(ctx, status.Progress.Mark.GTIDs)
+	if err != nil {
+		return err
+	}
 	if err := t.store.Update(ctx, nil, func(tx *state.Tx) error { tx.PutNote(noteRecorded, []byte("true")); return nil }); err != nil {
 		return err
 	}
@@ -97,7 +117,6 @@ func (t *term) recordGTIDs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	applied := status.Progress.Mark.GTIDs
 	if err := t.addPurged(ctx, applied.Subtract(executed)); err != nil {
 		return err
 	}

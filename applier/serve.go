@@ -9,7 +9,7 @@ import (
 
 // Serve answers HTTP on listener with a read-only page, /metrics, /healthz and
 // /readyz, until stop is called, which closes it. The job is ready while the
-// target is consistent and at most readyLag further behind than Config.Delay.
+// target is consistent and at most readyLag further behind than the job's delay.
 // Call Serve before Run.
 func (a *Applier) Serve(listener net.Listener, readyLag time.Duration) (stop func()) {
 	source := "file://" + a.sourceDir
@@ -17,8 +17,9 @@ func (a *Applier) Serve(listener net.Listener, readyLag time.Duration) (stop fun
 		source = a.source.String()
 	}
 	return watch.Serve(listener, watch.Run{
-		Source: source, Target: a.target, Job: a.Job, Instance: a.instance, ReadyLag: a.Delay + readyLag,
-		Meter: &a.meter, Retries: a.waits.retried, Conflicts: a.tallies.Conflicts, Logger: a.Logger,
+		Source: source, Target: a.target, Job: a.Job, Instance: a.instance,
+		ReadyLag: func() time.Duration { return time.Duration(a.delay.Load()) + readyLag },
+		Meter:    &a.meter, Retries: a.waits.retried, Conflicts: a.tallies.Conflicts, Logger: a.Logger,
 		Stopped: func() error { return a.Progress().Stopped },
 	})
 }

@@ -3,7 +3,6 @@ package applier
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -86,11 +85,7 @@ func (t *term) adoptSites(ctx context.Context) error {
 
 func (t *term) storeSites(ctx context.Context, sites job.Sites) error {
 	t.job.Sites = sites
-	return t.store.Update(ctx, nil, func(tx *state.Tx) error {
-		settings, err := json.Marshal(t.job)
-		tx.PutSettings(settings)
-		return err
-	})
+	return t.storeJob(ctx)
 }
 
 // checkLoop comes before the first change from a live source. A job shows itself

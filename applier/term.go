@@ -1,6 +1,7 @@
 package applier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -43,6 +44,8 @@ type term struct {
 	halfDone bool
 	gate     *gate.Gate
 	offline  offlineMode
+	// stored is the job's settings when the term began.
+	stored job.Settings
 	// skips are the transactions to leave out, by name.
 	skips map[string]control.Skipped
 	// current is the last transaction begun, and culprit the one that the reader failed on.
@@ -77,10 +80,13 @@ func (a *Applier) lead(ctx context.Context) error {
 func (a *Applier) takeLease(ctx context.Context) (*state.Store, error) {
 	ctx, done := a.untilStop(ctx)
 	defer done()
+	err := a.recallSettings(ctx)
 	if a.jobID == "" {
-		if err := a.checkAtStart(ctx); err != nil {
-			return nil, err
-		}
+		// The checks word the same failures better.
+		err = cmp.Or(a.checkAtStart(ctx), err)
+	}
+	if err != nil {
+		return nil, err
 	}
 	// If the source is away now, the goal is fixed once it is back.
 	fixGoal := func() {
@@ -98,6 +104,7 @@ func (a *Applier) takeLease(ctx context.Context) (*state.Store, error) {
 		OnStandby: func(status state.Status) bool {
 			mark := status.Progress.Mark
 			a.answered = true
+			a.unfinished.resume(progress.Progress{}, false) // the leader answers for it
 			a.latest.Store(&Progress{Standby: true, Position: mark.Next, GTIDs: mark.GTIDs})
 			fixGoal()
 			goal, err := a.goal.For(mark)
@@ -119,6 +126,9 @@ func (t *term) work(ctx context.Context) error {
 		return err
 	}
 	if err := t.followOrders(ctx, leave); err != nil {
+		return err
+	}
+	if err := t.storeSettings(untilStop); err != nil {
 		return err
 	}
 	if err := t.adoptSites(untilStop); err != nil {
@@ -154,6 +164,17 @@ func (t *term) open(ctx context.Context) (err error) {
 	if t.control, err = t.store.Dial(ctx); err != nil {
 		return err
 	}
+	stored, err := job.ReadSettings(ctx, t.control, t.Job)
+	if err != nil && !errors.Is(err, state.ErrNoJob) {
+		return err
+	}
+	if t.given.over(stored) != t.inForce {
+		return errNewTerm // another leader has changed them while this instance stood by
+	}
+	t.stored = stored
+	if err != nil {
+		t.stored = t.inForce
+	}
 	if t.writers, err = route.NewWriters(ctx, t.control, string(t.Writer), t.Logger); err != nil {
 		return err
 	}
@@ -170,6 +191,7 @@ func (t *term) open(ctx context.Context) (err error) {
 	if t.halfDone, err = t.store.HalfDone(ctx); err != nil {
 		return err
 	}
+	t.unfinished.resume(t.from, t.halfDone)
 	t.latest.Store(&Progress{Position: t.from.Mark.Next, GTIDs: t.from.Mark.GTIDs})
 	return nil
 }

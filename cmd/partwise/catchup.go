@@ -14,13 +14,14 @@ import (
 )
 
 type catchupCommand struct {
-	Source string `required:"" placeholder:"URL" help:"The server that the replica replicates from, as mysql://user:password@host:port."`
-	Target string `required:"" placeholder:"URL" help:"The native replica, as mysql://user:password@host:port."`
+	Source string `required:"" placeholder:"URL" help:"The server that the replica replicates from, as mysql://user@host:port with its options."`
+	Target string `required:"" placeholder:"URL" help:"The native replica, as mysql://user@host:port with its options."`
 	Abort  bool   `help:"Hand an unfinished or running catch-up back to native replication, at the nearest transaction boundary."`
 
-	Workers   count  `placeholder:"N" help:"Connections that write to the target at once (default: from 4 to 32, by what the target can take)."`
-	SpoolDir  string `placeholder:"DIR" help:"Where the log is kept that is read ahead (default: the user's cache directory)."`
-	SpoolSize size   `default:"${spool}" help:"Most disk space for that log. A larger transaction is applied by one connection."`
+	Consistency string `default:"auto" enum:"auto,transaction,partition" help:"transaction shows readers whole transactions, and partition splits them for speed. auto splits them under offline_mode, which it turns on if no application is connected."`
+	Workers     count  `placeholder:"N" help:"Connections that write to the target at once (default: from 4 to 32, by what the target can take)."`
+	SpoolDir    string `placeholder:"DIR" help:"Where the log is kept that is read ahead (default: the user's cache directory)."`
+	SpoolSize   size   `placeholder:"SIZE" help:"Most disk space for that log (default: ${spool}). A larger transaction is applied by one connection."`
 }
 
 func (c *catchupCommand) Run(ctx context.Context) error {
@@ -28,7 +29,8 @@ func (c *catchupCommand) Run(ctx context.Context) error {
 	logger := slog.New(slog.NewTextHandler(display, nil))
 	rescue, err := catchup.New(catchup.Config{
 		Replay: applier.Config{
-			Source: c.Source, Target: c.Target, Workers: int(c.Workers), SpoolDir: c.SpoolDir, SpoolSize: int64(c.SpoolSize), Logger: logger,
+			Source: c.Source, Target: c.Target, Consistency: applier.Consistency(c.Consistency),
+			Workers: int(c.Workers), SpoolDir: c.SpoolDir, SpoolSize: int64(c.SpoolSize), Logger: logger,
 		},
 		Abort: c.Abort,
 		Watch: func(replay *applier.Applier) func() { return display.watch(replay, logger) },

@@ -10,8 +10,8 @@ import (
 	"github.com/partwise/partwise/internal/control"
 )
 
-// pausePatience is how long pause waits for the leader to finish a transaction.
-const pausePatience = 30 * time.Second
+// pauseTimeout is how long pause waits for the leader to finish a transaction.
+const pauseTimeout = 30 * time.Second
 
 type pauseCommand struct{ jobFlags }
 
@@ -21,15 +21,10 @@ func (c *pauseCommand) Run(ctx context.Context) error {
 		return err
 	}
 	defer conn.Close()
-	atRest, err := control.Pause(ctx, conn, c.Job, pausePatience)
-	if err != nil {
+	if err := control.Pause(ctx, conn, c.Job, pauseTimeout); err != nil {
 		return err
 	}
-	now := "is paused"
-	if !atRest {
-		now = "will pause when it has finished its transaction"
-	}
-	_, err = fmt.Printf("job %q %s; partwise resume goes on\n", c.Job, now)
+	_, err = fmt.Printf("job %q is paused; partwise resume goes on\n", c.Job)
 	return err
 }
 
@@ -51,7 +46,7 @@ func (c *resumeCommand) Run(ctx context.Context) error {
 		now = "will try again: " + whenItRuns
 	case before.Leader == nil:
 		now = "is not paused, and no instance is running it"
-	case !before.Paused:
+	case !before.Paused && !before.Pausing:
 		now = "was not paused"
 	}
 	_, err = fmt.Printf("job %q %s\n", c.Job, now)

@@ -108,6 +108,8 @@ func progressLine(p applier.Progress, rate float64) string {
 		return "stopped: partwise status shows the error and the next step"
 	case p.Paused:
 		return "paused: partwise resume goes on"
+	case p.Pausing:
+		return "pausing at the end of the transaction"
 	case p.Copy != nil:
 		return fmt.Sprintf("copying: %s of about %s rows, %s to go%s", humanize.Comma(int64(p.Copy.Rows)),
 			humanize.Comma(int64(max(p.Copy.Rows, p.Copy.Estimate))), english.Plural(p.Copy.Tables, "table", ""), timeLeft(p.Copy.TimeLeft))

@@ -7,13 +7,14 @@ import (
 	"github.com/partwise/partwise/internal/cluster"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/job"
 	"github.com/partwise/partwise/internal/state"
 )
 
 // jobFlags name a job.
 type jobFlags struct {
-	Target string `required:"" placeholder:"URL" help:"The target, as mysql://user:password@host:port."`
-	Job    string `default:"${job}" help:"The job's name. Jobs with different names are independent."`
+	Target string `required:"" placeholder:"URL" help:"The target, as mysql://user@host:port with its options."`
+	Job    string `default:"${job}" help:"The job's name. Each table of a target belongs to one job."`
 }
 
 func parseServer(flag, url string) (db.Server, error) {
@@ -27,8 +28,17 @@ func parseServer(flag, url string) (db.Server, error) {
 	return cluster.AsTarget(server), nil
 }
 
-func (f jobFlags) dial(ctx context.Context) (*db.Conn, error) {
+// jobTarget returns the target as a command that writes for the job must reach it.
+func (f jobFlags) jobTarget(ctx context.Context) (db.Server, error) {
 	target, err := parseServer("--target", f.Target)
+	if err != nil {
+		return target, err
+	}
+	return job.Target(ctx, target, f.Job)
+}
+
+func (f jobFlags) dial(ctx context.Context) (*db.Conn, error) {
+	target, err := f.jobTarget(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +48,7 @@ func (f jobFlags) dial(ctx context.Context) (*db.Conn, error) {
 type forgetCommand struct{ jobFlags }
 
 func (c *forgetCommand) Run(ctx context.Context) error {
-	target, err := parseServer("--target", c.Target)
+	target, err := c.jobTarget(ctx)
 	if err != nil {
 		return err
 	}

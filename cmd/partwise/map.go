@@ -10,7 +10,7 @@ import (
 )
 
 type mapCommand struct {
-	Source string `required:"" placeholder:"URL" help:"The source, as mysql://user:password@host:port."`
+	Source string `required:"" placeholder:"URL" help:"The source, as mysql://user@host:port with its options."`
 	jobFlags
 	JSON   bool     `name:"json" help:"Print one JSON object."`
 	Tables []string `arg:"" optional:"" sep:"none" name:"db.table" help:"Source tables to map; * is a wildcard. The default is all that the job replays."`

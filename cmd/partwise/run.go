@@ -24,25 +24,26 @@ var runDefaults = kong.Vars{
 }
 
 type runCommand struct {
-	Source string `required:"" placeholder:"URL|file://DIR" help:"The source, as mysql://user:password@host:port, or a directory of its binlog files."`
+	Source string `required:"" placeholder:"URL|file://DIR" help:"The source, as mysql://user@host:port with its options, or a directory of its binlog files."`
 	jobFlags
-	From     string        `placeholder:"GTIDSET|FILE:POS|DUMP|earliest|now" help:"Where a new job starts; a GTID set is what the target already has, and a DUMP the backup that it was loaded from. A stored checkpoint wins."`
-	Snapshot bool          `help:"Start a new job by copying the source's definitions and rows; with a wider filter, copy the added tables."`
-	Until    string        `placeholder:"GTIDSET|before:GTID|TIME|caught-up" help:"Exit at this point of the log. A TIME needs its zone, as in 2025-11-30T14:05:00Z."`
-	Delay    time.Duration `placeholder:"DURATION" help:"Apply each transaction only once it is this old."`
+	From     string         `placeholder:"GTIDSET|FILE:POS|DUMP|earliest|now" help:"Where a new job starts; a GTID set is what the target already has, and a DUMP the backup that it was loaded from. A stored checkpoint wins."`
+	Snapshot bool           `help:"Start a new job by copying the source's definitions and rows; with a wider filter, copy the added tables."`
+	Until    string         `placeholder:"GTIDSET|before:GTID|TIME|caught-up" help:"Exit at this point of the log. A TIME needs its zone, as in 2025-11-30T14:05:00Z."`
+	Delay    *time.Duration `placeholder:"DURATION" help:"Apply each transaction only once it is this old. The job stores it, and 0 lifts it."`
 
-	RecordGTIDs bool `name:"record-gtids" help:"For a target that is to become a native replica: keep the job out of its binlog, and at the end record the applied GTIDs as executed."`
+	RecordGTIDs *bool `name:"record-gtids" help:"For a target that is to become a native replica: keep the job out of its binlog, and at the end record the applied GTIDs as executed. The job stores it, and =false lifts it."`
 
-	Workers          count  `placeholder:"N" help:"Connections that write to the target at once (default: from 4 to 32, by what the target can take)."`
-	MaxRowsPerSecond count  `placeholder:"N" help:"Limit the rate of writing, for a target that also serves reads."`
-	Consistency      string `default:"auto" enum:"auto,transaction,partition" help:"What readers of the target may see: auto, transaction or partition."`
-	Writer           string `default:"auto" enum:"auto,binlog,sql" help:"How rows are sent: auto, binlog or sql."`
+	Workers          count   `placeholder:"N" help:"Connections that write to the target at once (default: from 4 to 32, by what the target can take)."`
+	MaxRowsPerSecond count   `placeholder:"N" help:"Limit the rate of writing, for a target that also serves reads."`
+	Consistency      *string `placeholder:"MODE" enum:"auto,transaction,partition" help:"transaction shows readers whole transactions, partition splits them for speed, and auto splits them only on a target in offline_mode. The job stores it (default: auto)."`
+	Writer           *string `placeholder:"WRITER" enum:"auto,binlog,sql" help:"How rows are sent: auto, binlog or sql. The job stores it (default: auto)."`
 
-	Include      []string `sep:"none" placeholder:"DB.TABLE" help:"Replay only these tables; * is a wildcard. Repeatable."`
-	Exclude      []string `sep:"none" placeholder:"DB.TABLE" help:"Leave these tables out. Repeatable."`
-	Rename       []string `sep:"none" placeholder:"FROM=TO" help:"Give a database or table another name on the target. Repeatable."`
-	KeepDropped  []string `sep:"none" placeholder:"DB.TABLE" help:"Keep the rows of partitions that the source drops. Repeatable."`
-	SourceSchema string   `placeholder:"FILE|target" help:"The source's tables as of --from: a schema dump, or the target's if they were equal."`
+	Include         []string `sep:"none" placeholder:"DB.TABLE" help:"Replay only these tables; * is a wildcard. Repeatable."`
+	Exclude         []string `sep:"none" placeholder:"DB.TABLE" help:"Leave these tables out. Repeatable."`
+	Rename          []string `sep:"none" placeholder:"FROM=TO" help:"Give a database or table another name on the target. Repeatable."`
+	KeepDropped     []string `sep:"none" placeholder:"DB.TABLE" help:"Keep the rows of partitions that the source drops. Repeatable."`
+	AssumeNoHistory []string `sep:"none" placeholder:"DB.TABLE" help:"Your word that the target holds no older history of these tables, where a new job cannot tell. Repeatable."`
+	SourceSchema    string   `placeholder:"FILE|target" help:"The source's tables as of --from: a schema dump, or the target's if they were equal."`
 
 	TwoWay  bool     `help:"Both sites take writes, and an opposing job has this flag too (MySQL 8.4 or later)."`
 	Home    []string `sep:"none" placeholder:"DB.TABLE:PATTERN" help:"The partitions that this source may write; a change in another stops the job. Repeatable."`
@@ -50,8 +51,8 @@ type runCommand struct {
 
 	SchemaLease time.Duration `default:"${lease}" help:"How long a change to a table on the target may go unnoticed; 0 reads each table once, for a first import."`
 	Memory      size          `default:"${memory}" help:"Resident memory to stay within."`
-	SpoolDir    string        `placeholder:"DIR" help:"Where --consistency auto keeps the log that it reads ahead (default: the user's cache directory)."`
-	SpoolSize   size          `default:"${spool}" help:"Most disk space for that log."`
+	SpoolDir    string        `placeholder:"DIR" help:"Where the log is kept that is read ahead. The job stores it (default: the user's cache directory)."`
+	SpoolSize   size          `placeholder:"SIZE" help:"Most disk space for that log. The job stores it (default: ${spool})."`
 	StopTimeout time.Duration `default:"${stop}" help:"How long a signal waits for a whole transaction."`
 
 	httpFlags
@@ -95,13 +96,28 @@ func decodeDuration(ctx *kong.DecodeContext, target reflect.Value) error {
 	return nil
 }
 
+// orZero and givenZero read a flag that the job stores, which is nil if it was omitted.
+func orZero[T comparable](flag *T) (value T) {
+	if flag != nil {
+		value = *flag
+	}
+	return value
+}
+
+func givenZero[T comparable](flag *T) bool {
+	var zero T
+	return flag != nil && *flag == zero
+}
+
 func (c *runCommand) config(logger *slog.Logger) applier.Config {
 	return applier.Config{
-		Source: c.Source, Target: c.Target, Job: c.Job, From: c.From, Snapshot: c.Snapshot, Until: c.Until, RecordGTIDs: c.RecordGTIDs, Delay: c.Delay,
+		Source: c.Source, Target: c.Target, Job: c.Job, From: c.From, Snapshot: c.Snapshot, Until: c.Until,
+		RecordGTIDs: orZero(c.RecordGTIDs), NoRecordGTIDs: givenZero(c.RecordGTIDs), Delay: orZero(c.Delay), NoDelay: givenZero(c.Delay),
 		StayUp:  c.HTTP != "" && c.Until == "",
 		Workers: int(c.Workers), MaxRowsPerSecond: int(c.MaxRowsPerSecond),
-		Consistency: applier.Consistency(c.Consistency), Writer: applier.Writer(c.Writer),
-		Include: c.Include, Exclude: c.Exclude, Rename: c.Rename, KeepDropped: c.KeepDropped, SourceSchema: c.SourceSchema,
+		Consistency: applier.Consistency(orZero(c.Consistency)), Writer: applier.Writer(orZero(c.Writer)),
+		Include: c.Include, Exclude: c.Exclude, Rename: c.Rename, KeepDropped: c.KeepDropped,
+		AssumeNoHistory: c.AssumeNoHistory, SourceSchema: c.SourceSchema,
 		TwoWay: c.TwoWay, Home: c.Home, OnDrift: applier.OnDrift(c.OnDrift),
 		SchemaLease: c.SchemaLease, NoSchemaLease: c.SchemaLease == 0, Memory: int64(c.Memory),
 		SpoolDir: c.SpoolDir, SpoolSize: int64(c.SpoolSize), StopTimeout: max(c.StopTimeout, time.Nanosecond), Logger: logger,

@@ -237,9 +237,14 @@ func (r *Rescue) handBack(ctx context.Context, cause error) error {
 			return err
 		}
 		if r.journal.Guarded {
-			r.log.Warn("native replication stays held until this is mended", "then", finishIt)
+			r.log.Warn("native replication stays held until this is mended", "offline_mode", r.journal.Offline, "then", finishIt)
+		} else {
+			err = errors.Join(err, r.goOnline(ctx))
 		}
 		return errors.Join(cmp.Or(cause, err), r.protect(ctx))
+	}
+	if err := r.goOnline(ctx); err != nil {
+		return errors.Join(cause, err)
 	}
 	if err := r.restart(ctx, cause == nil || r.journal.Receiver, cause == nil || r.journal.Applier); err != nil {
 		return errors.Join(cause, err)

@@ -44,6 +44,9 @@ func (r *Rescue) guard(ctx context.Context) (err error) {
 	if err := r.resumeReceiver(ctx); err != nil {
 		return err
 	}
+	if err := r.goOffline(ctx); err != nil {
+		return err
+	}
 	return r.allowWrites(ctx)
 }
 
@@ -107,11 +110,8 @@ func (r *Rescue) unguard(ctx context.Context) error {
 	if err := r.resumeReceiver(ctx); err != nil {
 		return err
 	}
-	j, restore := r.journal, "RESET PERSIST IF EXISTS skip_replica_start"
-	if j.SkipStart != "" {
-		restore = "SET PERSIST_ONLY skip_replica_start = " + db.Text(j.SkipStart)
-	}
-	if err := r.conn.ExecAll(ctx, restore); err != nil {
+	j := r.journal
+	if err := r.conn.ExecAll(ctx, restorePersisted("skip_replica_start", j.SkipStart)); err != nil {
 		return err
 	}
 	j.Guarded, j.OwnSchema, j.Next = false, false, binlog.Position{}

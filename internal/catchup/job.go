@@ -1,6 +1,7 @@
 package catchup
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -48,6 +49,7 @@ func (r *Rescue) applyInParallel(ctx context.Context, start, gtids binlog.GTIDSe
 func (r *Rescue) replay(ctx context.Context, from, until binlog.GTIDSet, enough func(context.Context) (bool, error)) error {
 	config := r.config.Replay
 	config.Job, config.From, config.Until = JobName, from.String(), until.String()
+	config.Consistency = cmp.Or(config.Consistency, applier.ConsistencyAuto) // as goOffline takes it, whatever an earlier run stored
 	config.NativeReplica, config.SourceSchema, config.StopTimeout = true, "target", math.MaxInt64
 	replay, err := applier.New(config)
 	if err != nil {

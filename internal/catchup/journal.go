@@ -39,6 +39,9 @@ type journal struct {
 	// SuperReadOnly and Scheduler say that these were on, and may be off now.
 	SuperReadOnly bool `json:"super_read_only,omitempty"`
 	Scheduler     bool `json:"event_scheduler,omitempty"`
+	// Offline says that offline_mode was off, and may be on now. PersistedOffline is its persisted value before, or "".
+	Offline          bool   `json:"offline_mode,omitempty"`
+	PersistedOffline string `json:"persisted_offline_mode,omitempty"`
 	// Next is set while the channel may stand before the place in the source's log at which it should go on.
 	Next binlog.Position `json:"next,omitzero"`
 
@@ -64,7 +67,7 @@ func decodeJournal(value string) (*journal, error) {
 	if err := json.Unmarshal([]byte(text), j); err != nil {
 		return nil, &fault.Error{
 			Class: fault.NeedsPerson, Cause: "the journal of an earlier catch-up, in the target's persisted init_replica, is damaged", Err: err,
-			Next: "RESET PERSIST init_replica, run partwise catchup --abort, then check super_read_only, event_scheduler and the persisted skip_replica_start",
+			Next: "RESET PERSIST init_replica, run partwise catchup --abort, then check super_read_only, offline_mode, event_scheduler and the persisted skip_replica_start",
 		}
 	}
 	return j, nil
@@ -90,7 +93,7 @@ func (r *Rescue) findJournal(ctx context.Context) error {
 		return err
 	}
 	r.log.Warn("the journal of an unfinished catch-up is gone from the persisted init_replica, so the settings from before it are unknown",
-		"next", "afterwards check super_read_only, event_scheduler and the persisted skip_replica_start")
+		"next", "afterwards check super_read_only, offline_mode, event_scheduler and the persisted skip_replica_start")
 	if err := r.openJournal(ctx); err != nil {
 		return err
 	}

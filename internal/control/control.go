@@ -20,8 +20,6 @@ import (
 )
 
 const (
-	// orderAtRest answers the pause with the same stamp.
-	orderAtRest = "at rest"
 	// orderResume changes whenever a stopped job should try again.
 	orderResume = "resume"
 
@@ -50,10 +48,10 @@ type Orders struct {
 	// Delay is the --delay of the job's last run.
 	Delay time.Duration
 
-	pause, atRest, resume Stamp
-	hold                  *holdOrder
-	held                  *holdAnswer
-	mends                 map[string]Mend
+	pause, resume Stamp
+	hold          *holdOrder
+	held          *holdAnswer
+	mends         map[string]Mend
 }
 
 // Read returns a job's orders. conn has no open transaction, and the job exists.
@@ -61,7 +59,7 @@ func Read(ctx context.Context, conn *db.Conn, job string) (Orders, error) {
 	stored, err := state.ReadOrders(ctx, conn, job, false)
 	o := Orders{Paused: stored[state.OrderPaused] != nil, Sealed: stored[state.OrderSealed] != nil, Repairing: stored[orderRepairing] != nil}
 	for _, failed := range []error{
-		err, decode(stored, state.OrderPaused, &o.pause), decode(stored, orderAtRest, &o.atRest), decode(stored, orderResume, &o.resume),
+		err, decode(stored, state.OrderPaused, &o.pause), decode(stored, orderResume, &o.resume),
 		decode(stored, orderHold, &o.hold), decode(stored, orderHeld, &o.held), decode(stored, orderDelay, &o.Delay),
 	} {
 		if failed != nil {
@@ -122,29 +120,33 @@ func ErrSealed(job string) error {
 	}
 }
 
-// Pause stops a job between two transactions until Resume, over restarts too.
-// It reports whether the job is at rest: a leader gets some patience to finish a transaction.
-func Pause(ctx context.Context, conn *db.Conn, job string, patience time.Duration) (atRest bool, err error) {
+// Pause stops a job between two transactions until Resume, over restarts too. It returns
+// nil once the job is at rest there. The order stands if that takes longer than timeout.
+func Pause(ctx context.Context, conn *db.Conn, job string, timeout time.Duration) error {
 	if _, err := state.ReadJob(ctx, conn, job); err != nil {
-		return false, err
+		return err
 	}
-	stamp := newStamp()
-	if err := put(ctx, conn, job, state.OrderPaused, stamp, 0); err != nil {
-		return false, err
+	if err := put(ctx, conn, job, state.OrderPaused, newStamp(), 0); err != nil {
+		return err
 	}
-	for began := time.Now(); time.Since(began) < patience; {
+	for began := time.Now(); ; {
 		status, err := state.ReadStatus(ctx, conn, job)
-		if err != nil || status.Leader == nil {
-			return true, err
-		}
-		if orders, err := Read(ctx, conn, job); err != nil || orders.atRest.ID == stamp.ID {
-			return true, err
+		switch {
+		case err != nil || status.Paused:
+			return err
+		case !status.Pausing:
+			return fmt.Errorf("job %q was resumed before it came to rest\n  next: run partwise pause again", job)
+		case status.Leader == nil:
+			return fmt.Errorf("job %q is not paused: a transaction or statement is applied in part, to %s, and no instance is running"+
+				"\n  next: start the job, which finishes that and then pauses", job, strings.Join(status.PartialTables, ", "))
+		case time.Since(began) > timeout:
+			return fmt.Errorf("job %q is still pausing after %s: it has not finished its transaction, which may be applied in part"+
+				"\n  next: run partwise pause again, or wait until partwise status says paused", job, timeout)
 		}
 		if err := clock.Sleep(ctx, 10*hurry); err != nil {
-			return false, err
+			return err
 		}
 	}
-	return false, nil
 }
 
 // Resume ends a pause, and has an instance that stays up after a stop try again. It returns the status before.

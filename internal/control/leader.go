@@ -19,6 +19,8 @@ type Leader struct {
 	Gate *gate.Gate
 	// OnOrders is told the orders each time they are read.
 	OnOrders func(Orders)
+	// OnRest is called when a pause has taken effect.
+	OnRest func()
 	// OnMend takes up a Mend for good, while the job is held.
 	OnMend func(context.Context, Mend) error
 
@@ -26,6 +28,8 @@ type Leader struct {
 	hold     gate.Hold
 	holdID   string
 	lastHold time.Time
+	// restedFor is the last pause that took effect in this term.
+	restedFor Stamp
 }
 
 // Begin records the run's --delay, and reads the orders once, before anything is replayed.
@@ -78,11 +82,13 @@ func (l *Leader) follow(ctx context.Context, orders Orders) error {
 		l.release()
 	}
 	switch {
-	case orders.Paused && orders.atRest != orders.pause:
+	case orders.Paused && l.restedFor != orders.pause:
 		if err := l.Gate.AwaitRest(waiting); err != nil {
 			return err
 		}
-		return put(ctx, l.Conn, l.Job, orderAtRest, orders.pause, 0)
+		l.restedFor = orders.pause
+		l.OnRest()
+		return put(ctx, l.Conn, l.Job, state.OrderAtRest, orders.pause, 0)
 	case orders.hold != nil:
 		l.lastHold = time.Now()
 		return l.serveHold(ctx, waiting, orders)

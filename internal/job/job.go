@@ -48,6 +48,7 @@ type Job struct {
 type Flags struct {
 	From, SourceSchema                    string
 	Include, Exclude, Rename, KeepDropped []string
+	AssumeNoHistory                       []string
 	// NativeReplica leaves out a new job's comparison of the two sides.
 	NativeReplica bool
 	Snapshot      bool
@@ -61,6 +62,7 @@ type Request struct {
 	from, sourceSchema      string
 	filter                  *filter.Filter
 	keepDropped             []string
+	noHistory               []filter.Pattern
 	nativeReplica, snapshot bool
 	settings                Settings
 }
@@ -91,9 +93,21 @@ func NewRequest(flags Flags) (r Request, err error) {
 		}
 		r.keepDropped = append(r.keepDropped, pattern.String())
 	}
+	for _, text := range flags.AssumeNoHistory {
+		pattern, err := filter.ParsePattern(text)
+		if err != nil {
+			return r, fault.BadUsage("--assume-no-history", err)
+		}
+		r.noHistory = append(r.noHistory, pattern)
+	}
 	slices.Sort(r.keepDropped)
 	r.keepDropped = slices.Compact(r.keepDropped)
 	return r, nil
+}
+
+// HasNoHistory reports whether --assume-no-history covers a source table.
+func (r Request) HasNoHistory(table schema.Name) bool {
+	return slices.ContainsFunc(r.noHistory, func(p filter.Pattern) bool { return p.Match(table) })
 }
 
 // Env is what opening a job consults.
@@ -110,11 +124,14 @@ type Env struct {
 
 	// snapshot says that the tables in question are about to be copied.
 	snapshot bool
+	// noHistory is Request.HasNoHistory.
+	noHistory func(schema.Name) bool
 }
 
 // Open returns the job and its checkpoint, creating it if the target has none.
 // knownID, if not empty, is the job that this process has been running.
 func Open(ctx context.Context, env Env, request Request, knownID string) (*Job, progress.Progress, error) {
+	env.noHistory = request.HasNoHistory
 	stored, from, err := env.Store.Load(ctx)
 	switch {
 	case err != nil:

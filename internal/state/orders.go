@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 // leader's answers. They are written without the lease. These are the ones that Status reads.
 const (
 	OrderPaused = "paused"
+	// OrderAtRest is the leader's answer to the pause with the same value.
+	OrderAtRest = "at rest"
 	OrderSealed = "sealed"
 	// OrderSkip starts the name of each order to leave out a transaction. The transaction's name follows.
 	OrderSkip = "skip "
@@ -72,7 +75,11 @@ func (s *Status) readOrders(ctx context.Context, conn *db.Conn, job string) erro
 	if err != nil {
 		return err
 	}
-	s.Paused, s.Sealed = orders[OrderPaused] != nil, orders[OrderSealed] != nil
+	if pause := orders[OrderPaused]; pause != nil {
+		s.Paused = s.Consistent && (s.Leader == nil || bytes.Equal(pause, orders[OrderAtRest]))
+		s.Pausing = !s.Paused
+	}
+	s.Sealed = orders[OrderSealed] != nil
 	for _, name := range slices.Sorted(maps.Keys(orders)) {
 		if transaction, ok := strings.CutPrefix(name, OrderSkip); ok {
 			s.Skipped = append(s.Skipped, transaction)

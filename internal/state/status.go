@@ -56,9 +56,11 @@ type Status struct {
 	PendingXA uint64 `json:"pending_xa"`
 	// NonTransactionalTables are outside the promise of exactly once.
 	NonTransactionalTables []string `json:"non_transactional_tables"`
-	// Paused says that the job is to wait for partwise resume, and Sealed that it will never write again.
-	Paused bool `json:"paused"`
-	Sealed bool `json:"sealed"`
+	// Paused says that the job is at rest between two transactions until partwise resume,
+	// Pausing that it has been told to get there, and Sealed that it will never write again.
+	Paused  bool `json:"paused"`
+	Pausing bool `json:"pausing"`
+	Sealed  bool `json:"sealed"`
 	// CopyingTables are those that a snapshot has not yet copied whole.
 	CopyingTables []string `json:"copying_tables"`
 	// Skipped names the transactions that partwise skip has had the job leave out.
@@ -205,6 +207,9 @@ func (s Status) String() string {
 	}
 	if s.Paused {
 		line("paused", "yes: partwise resume goes on")
+	}
+	if s.Pausing {
+		line("pausing", "yes: the job has yet to come to rest between two transactions")
 	}
 	line("skipped", strings.Join(s.Skipped, ", "))
 	line("copying", strings.Join(s.CopyingTables, ", "))

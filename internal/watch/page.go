@@ -83,7 +83,7 @@ func (s *server) page(w http.ResponseWriter, r *http.Request) {
 func (s *server) view(p picture, now time.Time) view {
 	const statementWidth = 600
 	v := view{
-		Job: s.Job, Source: s.Source, Target: s.Target.String(), Notes: p.notes(), Tiles: p.tiles(s.ReadyLag), Charts: charts(p.trend, now),
+		Job: s.Job, Source: s.Source, Target: s.Target.String(), Notes: p.notes(), Tiles: p.tiles(s.ReadyLag()), Charts: charts(p.trend, now),
 		Partitioned: p.partitioned, Flows: p.flows[:min(len(p.flows), pageRows)], Headroom: p.room[:min(len(p.room), pageRows)],
 		Applied: p.AppliedGTIDSet, Position: p.Position, Time: now.UTC().Format(time.DateTime + " UTC"),
 	}
@@ -120,6 +120,7 @@ func (p picture) notes() (notes []string) {
 		note(true, "The map cannot be read: "+parseStop(p.unmapped.Error()).Cause)
 	}
 	note(p.Sealed, "The job is sealed and will never write again.")
+	note(p.Pausing, "Pausing: the job has yet to come to rest between two transactions.")
 	note(p.Paused, "Paused: partwise resume goes on.")
 	note(p.WaitingFor != "", "Waiting for "+p.WaitingFor)
 	note(len(p.CopyingTables) > 0, english.Plural(len(p.CopyingTables), "table", "")+" left to copy: "+strings.Join(p.CopyingTables, ", "))

@@ -59,8 +59,8 @@ type Run struct {
 	Source, Job string
 	// Instance is what the lease holds while this run leads.
 	Instance string
-	// ReadyLag is the most lag with which the job is ready.
-	ReadyLag time.Duration
+	// ReadyLag returns the most lag with which the job is ready.
+	ReadyLag func() time.Duration
 	Meter    *meter.Meter
 	// Stopped returns the error that the run stands at, or nil. The target may have failed to record it.
 	Stopped   func() error
@@ -139,7 +139,7 @@ func (s *server) flows(status state.Status) []state.Flow {
 }
 
 func (s *server) ready(w http.ResponseWriter, r *http.Request) {
-	if reason := s.standing(r.Context()).unready(s.ReadyLag); reason != "" {
+	if reason := s.standing(r.Context()).unready(s.ReadyLag()); reason != "" {
 		http.Error(w, "not ready: "+reason, http.StatusServiceUnavailable)
 		return
 	}

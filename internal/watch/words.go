@@ -39,6 +39,8 @@ func (s standing) headline() (string, tone) {
 		return "sealed", warn
 	case s.Paused:
 		return "paused", warn
+	case s.Pausing:
+		return "pausing", warn
 	case s.Leader == nil:
 		return "not running", bad
 	case len(s.CopyingTables) > 0:
