@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,11 +17,18 @@ import (
 //
 // A call that is cancelled or fails in transit closes the connection, because
 // the reply that it left unread would be taken for the next one.
+//
+// The server ends a silent session (see Timeouts), so an idle one is pinged until it is closed.
 type Conn struct {
 	raw     *client.Conn
 	address string
 	// askedAt is when the outstanding request was sent, in Unix nanoseconds, or 0.
 	askedAt atomic.Int64
+	// busy is held for an exchange or a ping. It guards used, which says that there was an exchange since the last look.
+	busy sync.Mutex
+	used bool
+	// released says that the connection is closed or detached.
+	released atomic.Bool
 }
 
 // ID is the session's number in the server's process list.
@@ -36,7 +44,10 @@ func (c *Conn) Waiting() (since time.Time, ok bool) {
 }
 
 // Close drops the connection; the server rolls back an open transaction.
-func (c *Conn) Close() error { return c.raw.Conn.Conn.Close() }
+func (c *Conn) Close() error {
+	c.released.Store(true)
+	return c.raw.Conn.Conn.Close()
+}
 
 // HangUp closes a connection that is opened on demand, if it is open, and forgets it.
 func HangUp(conn **Conn) {
@@ -53,7 +64,10 @@ func (c *Conn) Do(ctx context.Context, exchange func(*client.Conn) error) error 
 	}
 	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
 	c.askedAt.Store(time.Now().UnixNano())
+	c.busy.Lock()
 	err := exchange(c.raw)
+	c.used = true
+	c.busy.Unlock()
 	c.askedAt.Store(0)
 	if !stop() {
 		return context.Cause(ctx)

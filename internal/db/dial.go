@@ -42,14 +42,14 @@ func (s Server) Dial(ctx context.Context) (*Conn, error) {
 }
 
 // DialRaw opens a go-mysql connection that speaks utf8mb4 and counts matched
-// rather than changed rows. It runs no session statements.
+// rather than changed rows. It runs none of WithSession's statements, and is not pinged.
 func (s Server) DialRaw(ctx context.Context) (*client.Conn, error) {
 	s.session = nil
 	conn, err := s.Dial(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return conn.raw, nil
+	return conn.Detach(ctx)
 }
 
 func (s Server) dialMember(ctx context.Context, to endpoint) (*Conn, error) {
@@ -66,11 +66,12 @@ func (s Server) dialMember(ctx context.Context, to endpoint) (*Conn, error) {
 		_ = conn.Close()
 		return nil, err
 	}
+	conn.keepAlive()
 	return conn, nil
 }
 
 func (s Server) admit(ctx context.Context, conn *Conn) error {
-	if err := conn.ExecAll(ctx, s.session...); err != nil {
+	if err := conn.ExecAll(ctx, append([]string{firstStatement}, s.session...)...); err != nil {
 		return err
 	}
 	for _, accept := range s.accepts {

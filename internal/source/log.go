@@ -161,11 +161,11 @@ func passing(err error) bool {
 func (l *Log) dial(ctx context.Context) (raw *client.Conn, err error) {
 	conn, _, err := l.connect(ctx)
 	if err == nil {
-		if err = conn.Do(ctx, func(c *client.Conn) error { raw = c; return nil }); err == nil {
-			l.wait("")
-			return raw, nil
-		}
-		_ = conn.Close()
+		raw, err = conn.Detach(ctx)
+	}
+	if err == nil {
+		l.wait("")
+		return raw, nil
 	}
 	if ctx.Err() != nil || passing(err) {
 		return nil, err

@@ -28,7 +28,7 @@ const maxSessions = 512
 // COMMITTED takes no gap locks, which could reach into another job's rows.
 const setup = "SET NAMES utf8mb4, autocommit = 1, completion_type = 'NO_CHAIN'," +
 	" sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', sql_safe_updates = 0, sql_big_selects = 1," +
-	" sql_select_limit = 18446744073709551615, max_execution_time = 0, wait_timeout = 2147483," +
+	" sql_select_limit = 18446744073709551615, max_execution_time = 0," +
 	" @@SESSION.transaction_isolation = IF(@@SESSION.binlog_format = 'STATEMENT', 'REPEATABLE-READ', 'READ-COMMITTED')"
 
 // A session is a connection that the watchdog can judge.

@@ -70,16 +70,19 @@ func (s *Session) Pinned(ctx context.Context, tables []*schema.Table, lock bool,
 	p := newPinning(s, tables, lock)
 	plain := slices.ContainsFunc(tables, func(t *schema.Table) bool { return !versioned(t) })
 	return s.Read(ctx, p.names, func(ctx context.Context, conn *db.Conn) error {
-		unlock, err := p.begin(ctx)
+		held, err := p.begin(ctx)
+		defer held.release()
 		if err != nil {
 			return err
 		}
-		defer unlock()
 		if err := p.open(ctx); err != nil {
 			return err
 		}
+		if err := held.check(ctx); err != nil {
+			return err
+		}
 		if !plain {
-			unlock()
+			held.release()
 		}
 		if err := p.place(ctx); err != nil {
 			return err
@@ -99,9 +102,8 @@ func (s *Session) Pinned(ctx context.Context, tables []*schema.Table, lock bool,
 // versioned reports whether a snapshot covers a table. Any other is read as it is at the time.
 func versioned(t *schema.Table) bool { return strings.EqualFold(t.Engine, "InnoDB") }
 
-// begin sets from, and takes the lock if there is to be one.
-func (p *pinning) begin(ctx context.Context) (unlock func(), err error) {
-	unlock = func() {}
+// begin sets from, and takes the lock if there is to be one. That may come with an error.
+func (p *pinning) begin(ctx context.Context) (held *readLock, err error) {
 	// Without GTIDs a busy source may never settle, but the lock waits for these tables' commits.
 	settled := p.info.GTIDs || !p.locked
 	if settled {
@@ -110,15 +112,13 @@ func (p *pinning) begin(ctx context.Context) (unlock func(), err error) {
 		}
 	}
 	if err != nil || !p.locked {
-		return unlock, err
+		return nil, err
 	}
-	if unlock, err = p.lock(ctx, p.names); err != nil || settled {
-		return unlock, err
+	held, err = p.lock(ctx, p.names)
+	if err == nil && !settled {
+		p.from, err = source.LogEnd(ctx, p.conn, p.info)
 	}
-	if p.from, err = source.LogEnd(ctx, p.conn, p.info); err != nil {
-		unlock()
-	}
-	return unlock, err
+	return held, err
 }
 
 // open leaves the session in a snapshot, and sets the cut's position.

@@ -19,6 +19,8 @@ const (
 	// lockPatience bounds how long writers queue behind a lock that is not granted, and lockLife one that is.
 	lockPatience = 400 * time.Millisecond
 	lockLife     = time.Second
+	// lockSession has the source free the lock soon after lockLife, if this process cannot.
+	lockSession = "SET lock_wait_timeout = 1, wait_timeout = 2"
 )
 
 // Settle returns once all that was logged for some tables before the call can be
@@ -31,10 +33,9 @@ func (s *Session) Settle(ctx context.Context, tables ...schema.Name) error {
 			if !errors.Is(err, errBusy) || s.info.GTIDs || !mayLock {
 				return err
 			}
-			unlock, err := s.lock(ctx, tables)
-			if mayLock = !errors.Is(err, ErrNoLock); err == nil {
-				unlock()
-			}
+			lock, err := s.lock(ctx, tables)
+			mayLock = !errors.Is(err, ErrNoLock)
+			lock.release()
 			return err
 		})
 		if !errors.Is(err, ErrAgain) {
@@ -87,8 +88,29 @@ func anonymousCommitting(ctx context.Context, conn *db.Conn) (bool, error) {
 	return len(rows) == 0 || rows[0][1].String != "0", err
 }
 
-// lock takes read locks on a session of their own, whose end frees them. It waits for the tables' writers to commit.
-func (s *Session) lock(ctx context.Context, tables []schema.Name) (unlock func(), err error) {
+// readLock is LOCK TABLES ... READ on a session of its own, whose end frees it. nil is no lock.
+type readLock struct {
+	conn  *db.Conn
+	timer *time.Timer
+}
+
+func (l *readLock) release() {
+	if l != nil {
+		l.timer.Stop()
+		_ = l.conn.Close()
+	}
+}
+
+// check returns errBusy if the lock has lapsed.
+func (l *readLock) check(ctx context.Context) error {
+	if l != nil && l.conn.ExecAll(ctx, "DO 0") != nil {
+		return errBusy
+	}
+	return nil
+}
+
+// lock waits for the tables' writers to commit.
+func (s *Session) lock(ctx context.Context, tables []schema.Name) (*readLock, error) {
 	conn, err := s.Server.Dial(ctx)
 	if err != nil {
 		return nil, err
@@ -100,9 +122,8 @@ func (s *Session) lock(ctx context.Context, tables []schema.Name) (unlock func()
 	waiting, cancel := context.WithTimeoutCause(ctx, lockPatience, errBusy)
 	defer cancel()
 	mark := newBadge()
-	if err = conn.ExecAll(waiting, mark.wear(), "SET lock_wait_timeout = 1", "LOCK TABLES "+strings.Join(list, ", ")); err == nil {
-		timer := time.AfterFunc(lockLife, func() { _ = conn.Close() })
-		return func() { timer.Stop(); _ = conn.Close() }, nil
+	if err = conn.ExecAll(waiting, mark.wear(), lockSession, "LOCK TABLES "+strings.Join(list, ", ")); err == nil {
+		return &readLock{conn, time.AfterFunc(lockLife, func() { _ = conn.Close() })}, nil
 	}
 	_ = conn.Close()
 	mark.kill(ctx, s.conn) // its wait ends within a second anyway

@@ -3,12 +3,14 @@
 //
 // A read holds its table's metadata lock. DDL queues behind that, and every
 // write behind the DDL. So each read is watched, and ended if DDL waits for it.
+// If this process freezes or is cut off, the server ends the read: see db.Timeouts and guard.
 package view
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
@@ -22,7 +24,7 @@ import (
 var ErrAgain = errors.New("the read must be repeated")
 
 // setUp follows rowimage.Session. A read that waits for DDL holds nothing, so it may wait long.
-const setUp = "SET autocommit = 1, completion_type = 'NO_CHAIN', lock_wait_timeout = 31536000, wait_timeout = 2147483"
+const setUp = "SET autocommit = 1, completion_type = 'NO_CHAIN', lock_wait_timeout = 31536000, " + db.Timeouts
 
 // Prepare readies a connection, to either server, for the SQL of packages rowimage and rowkey.
 func Prepare(ctx context.Context, conn *db.Conn) error {
@@ -54,6 +56,8 @@ type Session struct {
 	badge badge
 	// reading says that a Read is under way, inside which another needs no watch of its own.
 	reading bool
+	// guarded says that the read under way has a guard of its own.
+	guarded atomic.Bool
 }
 
 // Close drops the connection. The session may be used again.

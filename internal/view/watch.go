@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/partwise/partwise/internal/clock"
@@ -18,6 +20,8 @@ const (
 	// silence is how long the source may say nothing while it shows no work for the request.
 	silence      = 20 * time.Second
 	killPatience = 3 * time.Second
+	// guardAfter is how long a read goes without a guard. Most end sooner, and need no further sessions.
+	guardAfter = 2 * time.Second
 )
 
 var (
@@ -33,9 +37,13 @@ type watcher struct {
 	read   *db.Conn
 	badge  badge
 	tables []schema.Name
+	// guarded is the session's.
+	guarded *atomic.Bool
 
 	stop context.CancelFunc
 	done chan struct{}
+	// guarding ends when the guard, if there was one, is released.
+	guarding sync.WaitGroup
 	// eye is nil while the read has been short.
 	eye *db.Conn
 	// ended says that the read's session has been killed.
@@ -44,7 +52,7 @@ type watcher struct {
 
 // watch calls abort when the read must end.
 func watch(ctx context.Context, s *Session, tables []schema.Name, abort context.CancelCauseFunc) *watcher {
-	w := &watcher{server: s.Server, read: s.conn, badge: s.badge, tables: tables, done: make(chan struct{})}
+	w := &watcher{server: s.Server, read: s.conn, badge: s.badge, tables: tables, guarded: &s.guarded, done: make(chan struct{})}
 	ctx, w.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(w.done)
@@ -64,6 +72,7 @@ func (w *watcher) end(cutOff bool) bool {
 	if <-w.done; cutOff && len(w.tables) > 0 {
 		w.kill()
 	}
+	w.guarding.Wait()
 	if w.eye != nil {
 		_ = w.eye.Close()
 	}
@@ -93,6 +102,8 @@ type badge string
 func newBadge() badge { return badge("'partwise:read:" + rand.Text() + "'") }
 
 func (b badge) wear() string { return "DO GET_LOCK(" + string(b) + ", 0)" }
+
+func (b badge) takeOff() string { return "DO RELEASE_LOCK(" + string(b) + ")" }
 
 // kill ends the session, unless it has ended by itself.
 func (b badge) kill(ctx context.Context, by *db.Conn) {
@@ -125,12 +136,25 @@ func (w *watcher) run(ctx context.Context) (err error) {
 	}
 	defer probe.Close()
 	go w.touch(ctx, probe)
+	w.guarding.Go(func() { w.guard(ctx) })
 	for clock.Sleep(ctx, lookEvery/2) == nil {
 		if err := w.look(probe); err != nil {
 			return err
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// guard gives a long read a guard until ctx ends. If the source has no room for
+// one, a statement that is left behind keeps its metadata lock until it has run.
+func (w *watcher) guard(ctx context.Context) {
+	if clock.Sleep(ctx, guardAfter) != nil || len(w.tables) == 0 || w.guarded.Load() {
+		return
+	}
+	if g, err := newGuard(ctx, w.server.Dial, w.badge); err == nil {
+		<-ctx.Done()
+		g.release(ctx)
+	}
 }
 
 // touch opens each table again and again. Whatever makes that fail, the read finds out too.
