@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"strings"
 
+	"github.com/partwise/partwise/internal/barrier"
 	"github.com/partwise/partwise/internal/cluster"
 	"github.com/partwise/partwise/internal/control"
 	"github.com/partwise/partwise/internal/db"
@@ -77,8 +78,8 @@ func Run(ctx context.Context, config Config) (report string, err error) {
 	return c.report(ctx, kept)
 }
 
-// readingSession outlasts a long drain, and reads whole lists.
-const readingSession = "SET SESSION wait_timeout = 2147483, sql_select_limit = 18446744073709551615, autocommit = 1"
+// readingSession reads whole lists.
+const readingSession = "SET SESSION sql_select_limit = 18446744073709551615"
 
 // settle seals the job unless that is done, and returns the record.
 func (c *cutover) settle(ctx context.Context) (*record, error) {
@@ -117,6 +118,9 @@ func (c *cutover) prepare(ctx context.Context) (*record, error) {
 	if err := c.drain(ctx); err != nil {
 		return nil, err
 	}
+	if err := c.refuseNoTables(ctx); err != nil {
+		return nil, err
+	}
 	kept := &record{}
 	// From here on the job writes only its own state, unless the source is not quiet after all.
 	if kept.Back, err = c.planWayBack(ctx); err != nil {
@@ -129,6 +133,15 @@ func (c *cutover) prepare(ctx context.Context) (*record, error) {
 		return nil, err
 	}
 	return kept, c.save(ctx, kept)
+}
+
+// refuseNoTables refuses a drained job that has brought nothing over.
+func (c *cutover) refuseNoTables(ctx context.Context) error {
+	dictionary, _, err := barrier.ReadDictionary(ctx, c.target, c.Job)
+	if err != nil || len(dictionary.Tables()) > 0 {
+		return err
+	}
+	return c.refuse("it replays no table", "compare its filters with the source's names, and the source account's grants with docs/grants.md")
 }
 
 // seal takes the seal back if a write has slipped in, since nobody has been told to rely on it yet.

@@ -60,7 +60,7 @@ func (c *cutover) drainable(ctx context.Context) (state.Status, error) {
 		return status, c.refuse("it is paused", "partwise resume, then cut over")
 	case orders.Delay > 0:
 		return status, c.refuse(fmt.Sprintf("it runs with --delay %s, and draining it would apply what it keeps back", orders.Delay),
-			"if the target should have all of that, restart the job without --delay, then cut over")
+			"if the target should have all of that, restart the job with --delay 0, then cut over")
 	case orders.Repairing || orders.Mending():
 		return status, c.refuse("a repair is under way", "let the job and partwise verify --repair finish it, then cut over")
 	}

@@ -50,7 +50,7 @@ func (h *hand) standing(ctx context.Context) (s standing, err error) {
 }
 
 // held reports that the job has a leader that will not come to the source's present.
-func (s standing) held() bool { return s.Leader != nil && (s.Paused || s.orders.Delay > 0) }
+func (s standing) held() bool { return s.Leader != nil && (s.orders.Paused || s.orders.Delay > 0) }
 
 func (s standing) has(now gate.Cut) bool {
 	return now.ReachedBy(&s.Progress.Mark) && len(s.CopyingTables) == 0 && !s.orders.Mending()
@@ -180,7 +180,7 @@ func (h *hand) allowForLag(ctx context.Context, table schema.Name) error {
 		return &fault.Error{
 			Class: fault.Precondition, Subject: fmt.Sprintf("job %q", h.Job),
 			Cause: "it is paused or delayed, and behind, so what differs in " + table.String() + " cannot be told from lag",
-			Next:  "run partwise resume, or run the job without --delay, and verify again",
+			Next:  "run partwise resume, or run the job with --delay 0, and verify again",
 		}
 	case job.Leader == nil:
 		h.behind.Store(true)

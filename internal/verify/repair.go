@@ -77,10 +77,10 @@ func (h *hand) refuseRepair(ctx context.Context) error {
 		return err
 	case s.Sealed:
 		return control.ErrSealed(h.Job)
-	case s.Paused:
+	case s.orders.Paused:
 		return refuse("it is paused, and a repair brings the target to the source's present", "run partwise resume first")
 	case s.orders.Delay > 0:
-		return refuse("it runs with --delay, and a repair brings the target to the source's present", "run the job once without --delay first")
+		return refuse("it runs with --delay, and a repair brings the target to the source's present", "run the job once with --delay 0 first")
 	case h.job.Sites.TwoWay:
 		return refuse("it is two-way, so a repair would undo the target's own changes", "settle the rows on one site by hand, or use --on-drift source-wins on one job")
 	}

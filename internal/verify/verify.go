@@ -104,11 +104,10 @@ func open(ctx context.Context, request Request) (*verifier, error) {
 	if v.names, err = h.listTables(ctx, tables); err != nil {
 		return nil, err
 	}
-	for _, pattern := range v.patterns {
-		if !slices.ContainsFunc(v.names, pattern.Match) {
-			return nil, &fault.Error{Class: fault.Usage, Cause: pattern.String() + " matches none of the job's tables", Next: "give the source's names; partwise map lists them"}
-		}
+	if err := v.checkPatterns(v.names); err != nil {
+		return nil, err
 	}
+	v.names = slices.DeleteFunc(v.names, func(name schema.Name) bool { return !v.asked(name) })
 	for range v.Workers {
 		v.hands <- v.newHand(info.UUID)
 	}
@@ -138,7 +137,7 @@ func (v *verifier) readJob(ctx context.Context, conn *db.Conn, tables map[schema
 	return nil
 }
 
-// listTables returns those of the source's tables, and of some others, that are to be compared.
+// listTables returns those of the source's tables, and of some others, that the job replays.
 func (h *hand) listTables(ctx context.Context, tables map[schema.Name]bool) ([]schema.Name, error) {
 	err := h.source.Read(ctx, nil, func(ctx context.Context, conn *db.Conn) error {
 		rows, err := conn.Query(ctx, "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE = 'BASE TABLE'")
@@ -147,9 +146,7 @@ func (h *hand) listTables(ctx context.Context, tables map[schema.Name]bool) ([]s
 		}
 		return err
 	})
-	maps.DeleteFunc(tables, func(name schema.Name, _ bool) bool {
-		return !h.filter.Admits(name) || h.patterns != nil && !slices.ContainsFunc(h.patterns, func(p filter.Pattern) bool { return p.Match(name) })
-	})
+	maps.DeleteFunc(tables, func(name schema.Name, _ bool) bool { return !h.filter.Admits(name) })
 	return slices.SortedFunc(maps.Keys(tables), schema.Name.Compare), err
 }
 
@@ -161,7 +158,7 @@ func (v *verifier) newcomers(ctx context.Context) (tables []*table, err error) {
 		return err
 	})
 	for _, name := range names {
-		if _, known := slices.BinarySearchFunc(v.names, name, schema.Name.Compare); !known {
+		if _, known := slices.BinarySearchFunc(v.names, name, schema.Name.Compare); !known && v.asked(name) {
 			tables = append(tables, &table{name: name})
 		}
 	}
@@ -206,18 +203,28 @@ func (v *verifier) compare(ctx context.Context, names []schema.Name) (*Report, e
 			all, listed = append(all, left...), true
 		}
 	}
-	return v.report(all), nil
+	report := v.report(all)
+	if report.Tables == 0 && report.Equal {
+		return nil, v.errNoTables()
+	}
+	return report, nil
 }
 
-// withHand tries again whatever has given way to DDL.
+// withHand tries again whatever has given way to DDL. It tries once more on new
+// connections too, since the servers end the sessions of a process that was suspended.
 func (v *verifier) withHand(ctx context.Context, use func(*hand) error) error {
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case h := <-v.hands:
 		defer func() { v.hands <- h }()
-		for {
-			if err := use(h); !errors.Is(err, view.ErrAgain) || errors.Is(err, errChanged) {
+		for reconnected := false; ; {
+			err := use(h)
+			switch {
+			case errors.Is(err, db.ErrConnection) && !reconnected:
+				reconnected = true
+				h.close()
+			case !errors.Is(err, view.ErrAgain) || errors.Is(err, errChanged):
 				return err
 			}
 		}

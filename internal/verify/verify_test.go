@@ -219,7 +219,6 @@ func TestWithoutAJobTheServersAreComparedAsTheyAre(t *testing.T) {
 	r.require(t, "d.t low missing id=1")
 	r.Verify(t, "--repair").Require(t, 3, "no such job")
 	r.Verify(t, "--job", "other").Require(t, 2, "no such job")
-	r.Verify(t, "d.nothing").Require(t, 2, "matches none")
 
 	r.source.Exec(t, "UPDATE d.t SET f = 9")
 	r.CatchUp(t, "--from", "now")

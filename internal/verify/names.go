@@ -1,0 +1,53 @@
+package verify
+
+import (
+	"slices"
+
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/filter"
+	"github.com/partwise/partwise/internal/spelling"
+	"github.com/partwise/partwise/schema"
+)
+
+// asked reports whether the command line's patterns take in a table.
+func (v *verifier) asked(name schema.Name) bool {
+	return v.patterns == nil || slices.ContainsFunc(v.patterns, func(p filter.Pattern) bool { return p.Match(name) })
+}
+
+// checkPatterns refuses a pattern that matches none of the job's tables.
+func (v *verifier) checkPatterns(tables []schema.Name) error {
+	for _, pattern := range v.patterns {
+		if slices.ContainsFunc(tables, pattern.Match) {
+			continue
+		}
+		next := "give the source's names; partwise map lists them"
+		if meant := v.meant(pattern, tables); meant != "" {
+			next = "did you mean " + meant + "? Otherwise " + next
+		}
+		return &fault.Error{Class: fault.Usage, Cause: pattern.String() + " matches none of the job's tables", Next: next}
+	}
+	return nil
+}
+
+// meant returns the table that a pattern names on the target, or else the name that it misspells, or "".
+func (v *verifier) meant(pattern filter.Pattern, tables []schema.Name) string {
+	var known []string
+	for _, name := range tables {
+		if pattern.Match(v.filter.Target(name)) {
+			return name.String()
+		}
+		known = append(known, name.String(), schema.Name{DB: name.DB}.String()+".*")
+	}
+	if nearest, distance := spelling.Nearest(pattern.String(), known); distance <= spelling.Slip {
+		return nearest
+	}
+	return ""
+}
+
+func (v *verifier) errNoTables() error {
+	cause := "there is no table to compare: the source has none that its account can see"
+	if flags := v.filter.String(); flags != "" {
+		cause += " and that the job's " + flags + " lets through"
+	}
+	return &fault.Error{Class: fault.Precondition, Cause: cause, Next: "compare the job's filters with the source's names, and the account's grants with docs/grants.md"}
+}
