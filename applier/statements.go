@@ -18,6 +18,7 @@ func (t *term) openBarrier(ctx context.Context) (err error) {
 	config := barrier.Config{
 		Store: t.store, Target: t.cache, Filter: t.job.Filter, Workers: cmp.Or(t.Workers, leastWorkers), Logger: t.Logger,
 		Source: t.liveSource(), Base: t.job.Base, Server: t.job.Session(), SourceSchema: t.SourceSchema, Keeps: t.job.Keeps, Rules: t.rules(),
+		Split:  t.splits,
 		OnWait: func(reason string) { t.waits.set(onStatement, reason) },
 		SQLWriter: func(ctx context.Context, name schema.Name) (bool, error) {
 			return t.writers.UsesSQL(ctx, t.barrier.Table(name), t.job.Filter.Target(name), t.cache)
@@ -56,10 +57,7 @@ func (r *reader) statement(ctx context.Context, logged *binlog.Statement) error 
 		return r.at(logged.Position, err)
 	}
 	if statement.Ignored {
-		if r.RecordGTIDs && statement.Parsed().Kind == schema.Account {
-			r.Logger.Warn("a statement about accounts is not replayed, although its GTID is recorded: repeat it on the target by hand",
-				"at", feed.Place(r.in.GTID, logged.Position))
-		}
+		r.classifyIgnored(statement.Parsed())
 		if err := r.refuseShadow(statement.Parsed()); err != nil {
 			return r.at(logged.Position, err)
 		}
@@ -77,6 +75,7 @@ func (r *reader) statement(ctx context.Context, logged *binlog.Statement) error 
 		end, r.ahead = new(r.feed.End()), nil
 	}
 	r.in.split = true
+	r.unfinished.reach(to.Seq)
 	if err := r.crew.Alone(ctx, to, end, func(after progress.Progress) error {
 		return r.copier.Statement(ctx, statement.Parsed(), func(onPending bool) error {
 			logged.Session.NoForeignKeyChecks = logged.Session.NoForeignKeyChecks || onPending

@@ -94,8 +94,8 @@ func alterLayout(old, t *Table, s *Statement, ev partition.Evaluator) *Table {
 		if err != nil {
 			return t.WithUnknownLayout()
 		}
-	case layout == nil && s.PartitionVerb != "":
-		return t.withUnknownPartitioning() // the statement shows that there are partitions
+	case layout == nil && !slices.Contains([]string{"", "ANALYZE", "OPTIMIZE", "REPAIR", "CHECK"}, s.PartitionVerb):
+		return t.withUnknownPartitioning() // it shows that there are partitions; maintenance is logged without any too
 	case layout != nil && !s.KeepsColumns && !samePartitioning(old, t, layout.Columns()):
 		if layout, err = layout.Rebind(changedNames(old, s.table.renames()), env); err != nil || t.ColumnsUnknown {
 			return t.withUnknownPartitioning()

@@ -35,6 +35,8 @@ type Config struct {
 	SQLWriter func(context.Context, schema.Name) (bool, error)
 	// Workers is the most sessions that a translation uses to change rows.
 	Workers int
+	// Split reports whether a translation may commit its rows in parts, which readers could see. Nil means never.
+	Split func(context.Context) (bool, error)
 
 	// Source is the live source, and Base the job's starting GTID set. Without
 	// a Source, DDL that was not logged goes unnoticed.
