@@ -66,6 +66,8 @@ type Rewrite struct {
 	// Keep chooses among the objects of DROP TABLE, DROP VIEW, RENAME TABLE,
 	// ANALYZE, OPTIMIZE and REPAIR. A pair of RENAME stays if both names do.
 	Keep func(Object) bool
+	// Omit leaves out more of those objects. It is given one, or a pair of RENAME.
+	Omit func([]Object) bool
 	// IfExists adds IF EXISTS to a DROP of something in a database.
 	IfExists bool
 	// CutStartTransaction turns CREATE TABLE ... START TRANSACTION into a plain CREATE TABLE.
@@ -186,8 +188,8 @@ func (e *editor) plan(r Rewrite) error {
 		e.cut(m.eventStatus)
 		e.appendTo(m.eventStatus.from-1, status)
 	}
-	if r.Keep != nil && len(m.items) > 0 {
-		return e.keep(r.Keep)
+	if len(m.items) > 0 {
+		return e.keep(r)
 	}
 	return nil
 }
@@ -202,10 +204,10 @@ func (e *editor) definer(account string) {
 	}
 }
 
-func (e *editor) keep(keep func(Object) bool) error {
+func (e *editor) keep(r Rewrite) error {
 	kept := false
 	for i, it := range e.stmt.marks.items {
-		leave := slices.ContainsFunc(it.objects, func(o Object) bool { return !keep(o) })
+		leave := r.Keep != nil && slices.ContainsFunc(it.objects, func(o Object) bool { return !r.Keep(o) }) || r.Omit != nil && r.Omit(it.objects)
 		if i > 0 && (leave || !kept) {
 			e.cut(span{it.from - 1, it.from}) // the comma
 		}

@@ -48,6 +48,7 @@ func (b *Barrier) Apply(ctx context.Context, s *Statement, id uint64, at string,
 	r := &replay{Barrier: b, Statement: s, at: at, mark: after.Mark, passed: after.Mark.Seq > id}
 	err := r.run(ctx)
 	r.invalidate()
+	b.folding = nil
 	if err == nil {
 		err = r.record(ctx, after)
 	}
@@ -89,6 +90,10 @@ func (r *replay) run(ctx context.Context) (err error) {
 	if err := r.config.Rules.CheckStatement(r.parsed, r.subjectTable()); err != nil {
 		return err
 	}
+	remains, err := r.guardFolded(ctx)
+	if err != nil || !remains {
+		return err
+	}
 	if err := r.guardKept(ctx); err != nil {
 		return err
 	}
@@ -98,7 +103,7 @@ func (r *replay) run(ctx context.Context) (err error) {
 			return err
 		}
 	case schema.DropDatabase:
-		err = r.decide(r.Statement, r.at, func(db string) ([]schema.Name, error) { return r.target.tables(ctx, db) })
+		err = r.decide(r.Statement, r.at, func(db string) ([]schema.Name, error) { return r.listTarget(ctx, db) })
 	case schema.CreateTable:
 		err = r.guardCascades(ctx)
 	case schema.AlterTable:

@@ -66,6 +66,9 @@ type Barrier struct {
 	checks checks
 	// lastRead is where the last statement read in this run is.
 	lastRead binlog.Position
+	// foldsNames is nil until the target has been asked. folding is nil until it is needed after a statement.
+	foldsNames *bool
+	folding    *folding
 }
 
 // Open loads the dictionary.
