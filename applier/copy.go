@@ -7,6 +7,7 @@ import (
 	"github.com/partwise/partwise/internal/control"
 	"github.com/partwise/partwise/internal/copier"
 	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/feed"
 	"github.com/partwise/partwise/internal/pair"
 	"github.com/partwise/partwise/schema"
 )
@@ -83,12 +84,39 @@ func (t *term) mend(ctx context.Context, order control.Mend) error {
 // does not show its rows, and the copy has seen them only where it read after this commit.
 func (r *reader) compareAll(ctx context.Context) error {
 	r.Logger.Info("an XA transaction that was prepared before the snapshot has committed; comparing all tables to bring its rows over")
-	if err := r.crew.Drain(ctx); err != nil {
-		return err
-	}
 	var names []schema.Name
 	for _, table := range r.barrier.Dictionary().Tables() {
 		names = append(names, table.Name)
 	}
-	return r.copier.Compare(ctx, names...)
+	return r.compare(ctx, names)
+}
+
+// passOmitted passes over left-out rows that were taken out of the spool or of a stored XA transaction.
+func (r *reader) passOmitted(ctx context.Context) error {
+	read := int(r.feed.Bytes() - r.counted)
+	r.counted = r.feed.Bytes()
+	return r.crew.Pass(ctx, r.feed.At(), read)
+}
+
+// incomplete makes up for an XA transaction that was stored before the job was widened to some of its tables.
+func (r *reader) incomplete(ctx context.Context, tables []schema.Name) error {
+	switch {
+	case r.in.leftOut:
+		return nil
+	case r.files != nil:
+		return &fault.Error{
+			Class: fault.Precondition, Subject: tables[0].String(), At: feed.Place(r.in.GTID, r.in.begin.Position),
+			Cause: "an XA transaction commits rows of it that were left out when it was prepared, and only the live source has them",
+			Next:  "point --source at the live source, and run again",
+		}
+	}
+	r.Logger.Info("an XA transaction that was prepared before the job was widened has committed; comparing its tables to bring its rows over", "tables", tables)
+	return r.compare(ctx, tables)
+}
+
+func (r *reader) compare(ctx context.Context, tables []schema.Name) error {
+	if err := r.crew.Drain(ctx); err != nil {
+		return err
+	}
+	return r.copier.Compare(ctx, tables...)
 }

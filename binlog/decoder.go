@@ -3,7 +3,6 @@ package binlog
 import (
 	"context"
 	"fmt"
-	"math"
 )
 
 // Decoder turns records into events. Its Reader must give a format description
@@ -87,8 +86,7 @@ func (d *Decoder) decodeRecord(r Record) error {
 		if !d.framer.open {
 			return errOutside
 		}
-		// The logged length is the compressed one, and says nothing about the events inside.
-		d.framer.start.length = math.MaxUint64
+		d.framer.enterPayload()
 		return d.payload.open(r, body)
 	case heartbeatEvent, heartbeatV2Event:
 		if !d.framer.open {
@@ -129,6 +127,9 @@ func (d *Decoder) decodeInner() error {
 
 // decode handles one event, which is in or is the record r.
 func (d *Decoder) decode(event, body []byte, r *Record) error {
+	if isStandIn(event) {
+		return d.decodeStandIn(event, r)
+	}
 	if err := d.framer.step(event, body); err != nil {
 		return err
 	}
@@ -224,7 +225,7 @@ func (d *Decoder) decodeQuery(event, body []byte, r *Record) error {
 	case verbXAStart, verbXACommit, verbXARollback:
 		return d.decodeXA(verb, q.sql, r)
 	case verbOther:
-		statement, err := q.statement(event, r.Position)
+		statement, err := q.statement(event, r.Position, d.format)
 		if err != nil {
 			return err
 		}

@@ -4,7 +4,7 @@ import "time"
 
 // Event is one of *Begin, *Rows, *Statement, *Commit and *Idle. Every
 // transaction, DDL included, is a Begin, any number of Rows and Statements,
-// and a Commit.
+// and a Commit. Records from a Redactor also give *Omitted.
 type Event interface{ isEvent() }
 
 func (*Begin) isEvent()     {}
@@ -12,6 +12,7 @@ func (*Rows) isEvent()      {}
 func (*Statement) isEvent() {}
 func (*Commit) isEvent()    {}
 func (*Idle) isEvent()      {}
+func (*Omitted) isEvent()   {}
 
 // Begin starts a transaction.
 type Begin struct {

@@ -3,6 +3,7 @@ package binlog
 import (
 	"bytes"
 	"errors"
+	"math"
 )
 
 var (
@@ -51,6 +52,9 @@ func (f *framer) step(event, body []byte) (err error) {
 	}
 	return nil
 }
+
+// enterPayload forgets the logged length. That is the compressed one, and says nothing about the events inside.
+func (f *framer) enterPayload() { f.start.length = math.MaxUint64 }
 
 func (f *framer) stepQuery(body []byte) error {
 	if !f.open {

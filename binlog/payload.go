@@ -22,11 +22,11 @@ type payload struct {
 
 func (p *payload) active() bool { return p.record.Data != nil }
 
-func (p *payload) open(record Record, body []byte) (err error) {
-	const (
-		endField, sizeField, methodField = 0, 1, 2
-		zstdMethod, noMethod             = 0, 255
-	)
+// The methods of compression.
+const zstdMethod, noMethod = 0, 255
+
+func (p *payload) open(record Record, body []byte) error {
+	const endField, sizeField, methodField = 0, 1, 2
 	var size, method uint64
 	c := cursor{rest: body}
 	for field := c.packed(); field != endField; field = c.packed() {
@@ -40,8 +40,13 @@ func (p *payload) open(record Record, body []byte) (err error) {
 	if c.bad || size != uint64(len(c.rest)) {
 		return malformed("compressed transaction")
 	}
+	return p.start(record, method, c.rest)
+}
+
+func (p *payload) start(record Record, method uint64, events []byte) (err error) {
 	// Not a bytes.Buffer, which zstd would inflate whole.
-	p.record, p.events.source = record, bytes.NewReader(c.rest)
+	p.record, p.events.source = record, bytes.NewReader(events)
+	p.events.skip(len(p.events.unread))
 	if method == noMethod {
 		return nil
 	}
@@ -70,12 +75,17 @@ func (p *payload) next() ([]byte, error) {
 
 // finish checks that nothing follows the event that ended the transaction.
 func (p *payload) finish() error {
-	p.record = Record{}
+	defer p.release()
 	if _, err := p.events.peek(1); !errors.Is(err, io.EOF) {
 		return malformed("compressed transaction: it does not end with its commit")
 	}
-	if p.zstd == nil {
-		return nil
+	return nil
+}
+
+// release lets go of the compressed bytes.
+func (p *payload) release() {
+	p.record, p.events.source = Record{}, nil
+	if p.zstd != nil {
+		_ = p.zstd.Reset(nil) // fails only after Close
 	}
-	return p.zstd.Reset(nil) // lets go of the compressed bytes
 }

@@ -62,7 +62,7 @@ func (r Record) PreviousGTIDs() (GTIDSet, bool) {
 }
 
 func (r Record) end() Position {
-	return Position{r.Position.File, r.Position.Offset + uint64(len(r.Data))}
+	return Position{r.Position.File, r.Position.Offset + loggedSize(r.Data)}
 }
 
 // EventError is an event that is corrupt, cut off or not understood, or that

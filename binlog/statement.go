@@ -16,6 +16,8 @@ type Statement struct {
 	// dictionary. An 8.0 CREATE ... IF NOT EXISTS that did nothing is not.
 	Atomic  bool
 	Session Session
+	// ServerVersion is that of the server that wrote the log, such as "8.4.2".
+	ServerVersion string
 }
 
 // Text returns SQL converted to UTF-8, for parsing and display. Binary string
@@ -47,19 +49,20 @@ func splitQuery(t eventType, body []byte) (query, error) {
 	return q, nil
 }
 
-func (q query) statement(event []byte, at Position) (*Statement, error) {
+func (q query) statement(event []byte, at Position, format *Format) (*Statement, error) {
 	session, atomic, err := parseSession(q.status, time.Unix(secondsOf(event), 0).UTC())
 	if err != nil {
 		return nil, err
 	}
 	session.ThreadID = q.threadID
 	return &Statement{
-		Position:    at,
-		DB:          string(q.db),
-		SuppressUse: flagsOf(event)&flagSuppressUse != 0,
-		SQL:         q.sql,
-		ErrorCode:   q.errorCode,
-		Atomic:      atomic,
-		Session:     session,
+		Position:      at,
+		DB:            string(q.db),
+		SuppressUse:   flagsOf(event)&flagSuppressUse != 0,
+		SQL:           q.sql,
+		ErrorCode:     q.errorCode,
+		Atomic:        atomic,
+		Session:       session,
+		ServerVersion: format.ServerVersion,
 	}, nil
 }

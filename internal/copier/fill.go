@@ -99,7 +99,9 @@ func (c *Copier) indexing(t *table) *work {
 		return nil
 	}
 	return &work{end: func() {}, run: func(term, ctx context.Context) error {
-		return c.withHand(ctx, func(h *hand) error { return h.buildIndexes(term, t) })
+		return c.withHand(ctx, func(h *hand) error {
+			return c.unpaused(ctx, func() error { return h.buildIndexes(term, t) })
+		})
 	}}
 }
 
@@ -137,6 +139,17 @@ func (c *Copier) takeHand(ctx context.Context) (*hand, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+}
+
+// unpaused runs write once the job is not paused, and keeps a pause from being at rest
+// until it returns. So write must not wait for the reader.
+func (c *Copier) unpaused(ctx context.Context, write func() error) error {
+	end, err := c.Gate.BeginWrite(ctx)
+	if err != nil {
+		return err
+	}
+	defer end()
+	return write()
 }
 
 func (c *Copier) withHand(ctx context.Context, use func(*hand) error) error {
@@ -211,14 +224,16 @@ func (w *walk) next(term, ctx context.Context, slices *errgroup.Group, after row
 	w.mu.Unlock()
 	slices.Go(func() error {
 		defer func() { w.hands <- h }()
-		rows, err := h.mend(term, ctx, w.plan, s, empty)
-		if errors.Is(err, errDuplicate) {
-			err = w.putOff(term, ctx, h, s)
-		}
-		if err == nil {
-			w.pass(this, rows)
-		}
-		return err
+		return w.unpaused(ctx, func() error {
+			rows, err := h.mend(term, ctx, w.plan, s, empty)
+			if errors.Is(err, errDuplicate) {
+				err = w.putOff(term, ctx, h, s)
+			}
+			if err == nil {
+				w.pass(this, rows)
+			}
+			return err
+		})
 	})
 	return s, nil
 }

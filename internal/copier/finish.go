@@ -160,12 +160,9 @@ func (e *ending) round() (total int, _ error) {
 
 // sync reports false for keys that must wait for others, whose unique values they have taken.
 func (e *ending) sync(p *plan, keys []rowkey.Tuple) (bool, error) {
-	err := e.Gate.AwaitResume(e.ctx)
+	err := e.source.Settle(e.ctx, p.Source.Name)
 	if err == nil {
-		err = e.source.Settle(e.ctx, p.Source.Name)
-	}
-	if err == nil {
-		err = e.rewrite(e.term, e.ctx, p, keys)
+		err = e.unpaused(e.ctx, func() error { return e.rewrite(e.term, e.ctx, p, keys) })
 	}
 	if errors.Is(err, errDuplicate) || fault.Contended(err) {
 		return false, nil

@@ -42,9 +42,11 @@ func (e *ending) goLive() error {
 		if live, late = e.sure(pin); len(live) == 0 {
 			return nil
 		}
-		if err := e.meet(ctx, hold, pin.Cut); err != nil {
+		endWrite, err := e.meet(ctx, hold, pin.Cut)
+		if err != nil {
 			return err
 		}
+		defer endWrite()
 		for _, t := range live {
 			e.culprit = t
 			if err := e.checkPlan(ctx, t); err != nil {
@@ -69,17 +71,21 @@ func (e *ending) goLive() error {
 	return nil
 }
 
-func (e *ending) meet(ctx context.Context, hold gate.Hold, cut gate.Cut) error {
+// meet brings the job to a cut, and begins a write there. A pause gives the snapshot up, and does not keep it open.
+func (e *ending) meet(ctx context.Context, hold gate.Hold, cut gate.Cut) (endWrite func(), _ error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, meetTime, errMissed)
 	defer cancel()
 	mark, err := hold.Advance(ctx, cut)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if !cut.Is(&mark, e.Base) {
-		return errMissed
+		return nil, errMissed
 	}
-	return e.Save(e.term)
+	if err := e.Save(e.term); err != nil {
+		return nil, err
+	}
+	return e.Gate.BeginWrite(ctx)
 }
 
 // sure returns the tables of the groups whose state at the cut can be told, and puts the others off.

@@ -97,7 +97,7 @@ func (c *Copier) makePlan(term, ctx context.Context, h *hand, t *table) error {
 		return err
 	}
 	p.rowBytes.Store(size.RowBytes)
-	if err := h.deferIndexes(term, t, p, size.Rows); err != nil {
+	if err := c.unpaused(ctx, func() error { return h.deferIndexes(term, t, p, size.Rows) }); err != nil {
 		return err
 	}
 	c.mu.Lock()

@@ -14,6 +14,7 @@ import (
 	"github.com/partwise/partwise/internal/progress"
 	"github.com/partwise/partwise/internal/schedule"
 	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/schema"
 )
 
 // ErrOtherLog says that the log does not hold, under the same numbers, the rows
@@ -34,6 +35,11 @@ type Config struct {
 	Server string
 	From   progress.Progress
 	Store  *state.Store
+	// Scope is what may be stored of an XA transaction.
+	Scope Scope
+	// Incomplete, if not nil, is called before an XA transaction takes effect that was stored
+	// without the rows of these tables, since the job has been widened to them meanwhile.
+	Incomplete func(ctx context.Context, tables []schema.Name) error
 	// Unprepared, if not nil, may overrule the refusal of an XA COMMIT whose prepare was never read.
 	Unprepared func(ctx context.Context, refusal error) error
 	// BeforeWait is called when the log has nothing more for now.
@@ -48,15 +54,20 @@ type Feed struct {
 	store      *state.Store
 	server     string
 	unprepared func(context.Context, error) error
+	incomplete func(context.Context, []schema.Name) error
+	scope      Scope
+	// otherServer says that the horizon is of another server's log.
+	otherServer bool
+	// prepared holds the unfinished XA transactions that this feed has stored, under its own scope.
+	prepared map[binlog.XID]bool
 	// mark is the last boundary that was read, and at the end of the last row.
 	mark    progress.Mark
 	at      progress.Point
 	horizon progress.Point
 	begin   *binlog.Begin
 	end     schedule.End
-	// table and op are those of the last row in the digest.
-	table *binlog.TableMap
-	op    binlog.Op
+	// run describes the last row in the digest.
+	run run
 	// digestBefore is the digest before the last event's rows.
 	digestBefore uint32
 	buf          []byte
@@ -64,11 +75,21 @@ type Feed struct {
 	undo         undoState
 }
 
+// run is what consecutive rows have in common.
+type run struct {
+	table schema.Name
+	op    binlog.Op
+}
+
 // New returns a feed that starts at the mark.
 func New(c Config) *Feed {
 	t := &tap{log: c.Log, beforeWait: c.BeforeWait}
+	if c.Scope.Filter != nil {
+		t.redactor = c.Scope.redactor()
+	}
 	f := &Feed{
 		tap: t, decoder: binlog.NewDecoder(t), store: c.Store, server: c.Server, unprepared: c.Unprepared,
+		incomplete: c.Incomplete, scope: c.Scope, otherServer: c.Server != c.From.Mark.Server, prepared: map[binlog.XID]bool{},
 		mark: c.From.Mark, at: c.From.Mark.Point, horizon: c.From.Horizon,
 	}
 	f.mark.GTIDs = f.mark.GTIDs.Clone()
@@ -101,13 +122,17 @@ func (f *Feed) Next(ctx context.Context) (binlog.Event, error) {
 		case *binlog.Rows:
 			f.foldGTID()
 			return e, f.number(e)
+		case *binlog.Omitted:
+			f.foldGTID()
+			return e, f.numberOmitted(e)
 		case *binlog.Statement:
 			// Servers word a statement differently, so only its place counts.
-			f.table = nil
+			f.run = run{}
 			f.foldGTID()
-			return e, f.advance(1, []byte{'S'})
+			f.fold([]byte{'S'})
+			return e, f.advance(1)
 		case *binlog.Begin:
-			f.begin, f.table = e, nil
+			f.begin, f.run = e, run{}
 		case *binlog.Commit:
 			f.pass(schedule.End{Transaction: true, GTID: f.begin.GTID, Time: f.begin.Time, Server: f.server, Next: e.Next})
 		case *binlog.Idle:
@@ -137,16 +162,31 @@ func (f *Feed) pass(end schedule.End) {
 // number folds rows into the digest in a way that does not depend on where one
 // event ends and the next begins, since another server may cut them elsewhere.
 func (f *Feed) number(rows *binlog.Rows) error {
-	if t := rows.Table; f.table == nil || rows.Op != f.op || t != f.table && (t.Name != f.table.Name || t.DB != f.table.DB) {
-		f.buf = append(append(append(f.buf[:0], t.DB...), t.Name...), byte(rows.Op))
-		f.fold(f.buf)
-	}
-	f.table, f.op = rows.Table, rows.Op
+	f.foldRun(run{schema.Name{DB: rows.Table.DB, Table: rows.Table.Name}, rows.Op})
 	f.digestBefore = f.at.Digest
 	if n := f.horizon.Seq - f.at.Seq; !f.PastHorizon() && n < uint64(rows.Count) && f.DigestWithin(rows, int(n)) != f.horizon.Digest {
 		return ErrOtherLog
 	}
-	return f.advance(rows.Count, rows.Images)
+	f.fold(rows.Images)
+	return f.advance(rows.Count)
+}
+
+// numberOmitted gives the digest that the rows themselves would have given.
+func (f *Feed) numberOmitted(rows *binlog.Omitted) error {
+	f.foldRun(run{schema.Name{DB: rows.DB, Table: rows.Table}, rows.Op})
+	// No digest can be had between two of these rows. A job moves to another server only once it has compared that one.
+	if f.otherServer && !f.PastHorizon() && f.horizon.Seq-f.at.Seq < uint64(rows.Count) {
+		return ErrOtherLog
+	}
+	f.at.Digest = combineCRC(f.at.Digest, rows.CRC, rows.Size)
+	return f.advance(rows.Count)
+}
+
+func (f *Feed) foldRun(r run) {
+	if r != f.run {
+		f.run, f.buf = r, append(append(append(f.buf[:0], r.table.DB...), r.table.Table...), byte(r.op))
+		f.fold(f.buf)
+	}
 }
 
 // DigestWithin returns the digest after the first n rows of the last event.
@@ -154,9 +194,9 @@ func (f *Feed) DigestWithin(rows *binlog.Rows, n int) uint32 {
 	return crc32.Update(f.digestBefore, castagnoli, rows.Slice(0, n).Images)
 }
 
-func (f *Feed) advance(rows int, content []byte) error {
+func (f *Feed) advance(rows int) error {
 	f.at.Seq += uint64(rows)
-	if f.fold(content); f.at.Seq == f.horizon.Seq && f.at != f.horizon {
+	if f.at.Seq == f.horizon.Seq && f.at != f.horizon {
 		return ErrOtherLog
 	}
 	return nil

@@ -54,7 +54,8 @@ func (f *Feed) readAhead(ctx context.Context) (held []binlog.Event, _ error) {
 	// An undone event leaves a nil, so that the savepoints keep their places.
 	undo := func(from int) {
 		for i := from; i < len(held); i++ {
-			if _, isRows := held[i].(*binlog.Rows); isRows {
+			switch held[i].(type) {
+			case *binlog.Rows, *binlog.Omitted:
 				held[i] = nil
 			}
 		}
@@ -68,6 +69,8 @@ func (f *Feed) readAhead(ctx context.Context) (held []binlog.Event, _ error) {
 		switch e := event.(type) {
 		case *binlog.Rows:
 			size += len(e.Images)
+		case *binlog.Omitted:
+			size += int(e.Size) // so that the same rows are undone in a redacted log
 		case *binlog.Statement:
 			size += len(e.SQL)
 			// The server words these two itself, in UTF-8.

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/schema"
 )
 
 // tap passes records to the decoder, and keeps those of an XA transaction.
@@ -17,9 +19,17 @@ type tap struct {
 	bytes      int64
 	format     binlog.Record
 	// head holds a transaction's first records until its kind is known.
-	head    []binlog.Record
-	heading bool
-	writer  *state.XAWriter
+	head     []binlog.Record
+	heading  bool
+	writer   *state.XAWriter
+	redactor *binlog.Redactor
+}
+
+func (t *tap) store(ctx context.Context, record binlog.Record) error {
+	if t.redactor != nil {
+		record = t.redactor.Redact(record)
+	}
+	return t.writer.Add(ctx, record)
 }
 
 func (t *tap) Next(ctx context.Context) (binlog.Record, error) {
@@ -39,7 +49,7 @@ func (t *tap) Next(ctx context.Context) (binlog.Record, error) {
 	case record.IsFormat():
 		t.format = record
 	case t.writer != nil:
-		err = t.writer.Add(ctx, record)
+		err = t.store(ctx, record)
 	case t.heading:
 		t.head = append(t.head, record)
 	}
@@ -83,13 +93,13 @@ func (f *Feed) resolved(ctx context.Context) (binlog.Event, error) {
 func (f *Feed) storeXA(ctx context.Context) (*binlog.Commit, error) {
 	xid := *f.xa.started
 	writer := f.store.PrepareXA(xid.String(), f.mark.Transactions+1)
+	f.tap.writer, f.xa.started, f.prepared[xid] = writer, nil, true
+	defer func() { f.tap.writer = nil }()
 	for _, record := range append([]binlog.Record{f.tap.format}, f.tap.head...) {
-		if err := writer.Add(ctx, record); err != nil {
+		if err := f.tap.store(ctx, record); err != nil {
 			return nil, err
 		}
 	}
-	f.tap.writer, f.xa.started = writer, nil
-	defer func() { f.tap.writer = nil }()
 	for {
 		event, err := f.decoder.Next(ctx)
 		if err != nil {
@@ -104,12 +114,13 @@ func (f *Feed) storeXA(ctx context.Context) (*binlog.Commit, error) {
 }
 
 func (f *Feed) decide(ctx context.Context, commit *binlog.Commit) (binlog.Event, error) {
-	switch commit.Outcome {
-	case binlog.XAPrepared:
+	if commit.Outcome == binlog.XAPrepared {
 		return commit, nil
-	case binlog.XARolledBack, binlog.RolledBack:
+	}
+	storedHere := f.prepared[commit.XID]
+	delete(f.prepared, commit.XID)
+	if commit.Outcome == binlog.XARolledBack || commit.Outcome == binlog.RolledBack {
 		return commit, f.store.FinishXA(ctx, commit.XID.String(), f.mark.Transactions+1)
-	case binlog.Committed, binlog.XACommitted:
 	}
 	records, err := f.store.ReadXA(ctx, commit.XID.String())
 	if errors.Is(err, state.ErrNoXA) {
@@ -127,8 +138,39 @@ func (f *Feed) decide(ctx context.Context, commit *binlog.Commit) (binlog.Event,
 	} else if err != nil {
 		return nil, err
 	}
+	if !storedHere && f.incomplete != nil {
+		if err := f.checkComplete(ctx, commit.XID); err != nil {
+			return nil, err
+		}
+	}
 	f.xa.stored, f.xa.commit = binlog.NewDecoder(records), commit
 	return f.nextStored(ctx)
+}
+
+// checkComplete looks through a stored transaction for omitted rows that the job now replays.
+func (f *Feed) checkComplete(ctx context.Context, xid binlog.XID) error {
+	records, err := f.store.ReadXA(ctx, xid.String())
+	if err != nil {
+		return err
+	}
+	var tables []schema.Name
+	for stored := binlog.NewDecoder(records); ; {
+		event, err := stored.Next(ctx)
+		if err != nil {
+			return fmt.Errorf("read the stored XA transaction %s: %w", xid, err)
+		}
+		switch e := event.(type) {
+		case *binlog.Omitted:
+			if name := (schema.Name{DB: e.DB, Table: e.Table}); f.scope.Filter.Admits(name) && !slices.Contains(tables, name) {
+				tables = append(tables, name)
+			}
+		case *binlog.Commit:
+			if tables == nil {
+				return nil
+			}
+			return f.incomplete(ctx, tables)
+		}
+	}
 }
 
 func (f *Feed) nextStored(ctx context.Context) (binlog.Event, error) {
@@ -138,7 +180,7 @@ func (f *Feed) nextStored(ctx context.Context) (binlog.Event, error) {
 			return nil, fmt.Errorf("read the stored XA transaction %s: %w", f.xa.commit.XID, err)
 		}
 		switch event.(type) {
-		case *binlog.Rows, *binlog.Statement:
+		case *binlog.Rows, *binlog.Omitted, *binlog.Statement:
 			return event, nil
 		case *binlog.Commit:
 			commit := f.xa.commit

@@ -38,7 +38,7 @@ func createBySnapshot(ctx context.Context, env Env, request Request) (_ *Job, fr
 		return nil, from, err
 	}
 	_ = conn.Close()
-	job := &Job{KeepDropped: request.keepDropped, SourceVersion: info.Version, LowerCaseNames: info.LowerCaseTableNames != 0, Copied: true}
+	job := &Job{KeepDropped: request.keepDropped, SourceVersion: info.Version, LowerCaseNames: info.LowerCaseTableNames != 0, Copied: true, Settings: request.settings}
 	job.Filter = job.fit(request.filter)
 	s, err := job.capture(ctx, env, job.Filter.Admits)
 	if err != nil {

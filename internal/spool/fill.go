@@ -176,8 +176,8 @@ func (f *filler) segmentFor(size int64) (*segment, error) {
 	if n := len(f.segments); n > 0 && f.written-f.segments[n-1].start+size <= f.segmentSize {
 		return f.segments[n-1], nil
 	}
-	g, err := createSegment(f.dir, f.name, header{
-		Version: formatVersion, Origin: f.origin, Start: f.written,
+	g, err := createSegment(f.dir.Path, f.name, header{
+		Version: formatVersion, Target: f.dir.Target, Filter: f.dir.Filter, Origin: f.origin, Start: f.written,
 		Last: f.stored.last, Open: f.stored.open, Format: f.stored.format,
 	})
 	if err != nil {

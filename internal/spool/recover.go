@@ -27,18 +27,18 @@ type Recovered struct {
 	last binlog.Position
 }
 
-// Recover finds what an earlier spool in dir holds from the mark on. The reader
+// Recover finds what an earlier spool holds from the mark on. The reader
 // yields a format description, then the log from the first transaction at the
 // mark, and io.EOF after the last that is whole and undamaged. If there is no
 // such transaction, or it cannot be shown to be the next one, ok is false.
-func Recover(dir string, from progress.Mark) (r *Recovered, ok bool, err error) {
-	spools, err := listSegments(dir)
+func (d Dir) Recover(from progress.Mark) (r *Recovered, ok bool, err error) {
+	spools, err := listSegments(d.Path)
 	if err != nil {
 		return nil, false, storageError(err)
 	}
 	// There are several if a former leader woke up and wrote on.
 	for _, paths := range spools {
-		found, err := recoverSpool(paths, from)
+		found, err := d.recoverSpool(paths, from)
 		if err != nil {
 			r.Close()
 			return nil, false, storageError(err)
@@ -49,7 +49,7 @@ func Recover(dir string, from progress.Mark) (r *Recovered, ok bool, err error) 
 		found.Close()
 	}
 	if r != nil {
-		r.dir, r.names = dir, slices.Collect(maps.Keys(spools))
+		r.dir, r.names = d.Path, slices.Collect(maps.Keys(spools))
 	}
 	return r, r != nil, nil
 }
@@ -139,7 +139,7 @@ func (o origin) isAt(mark progress.Mark) bool {
 }
 
 // recoverSpool returns nil if this spool has nothing for the mark.
-func recoverSpool(paths []string, mark progress.Mark) (*Recovered, error) {
+func (d Dir) recoverSpool(paths []string, mark progress.Mark) (*Recovered, error) {
 	var segments []*segment
 	var first header
 	for _, path := range paths {
@@ -150,7 +150,7 @@ func recoverSpool(paths []string, mark progress.Mark) (*Recovered, error) {
 		case err != nil:
 			closeAll(segments)
 			return nil, err
-		case h.covers(mark):
+		case h.covers(mark) && (h.Version == unredactedVersion || h.Filter == d.Filter):
 			closeAll(segments)
 			segments, first = []*segment{g}, h
 		case len(segments) > 0:

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	formatVersion = 1
-	suffix        = ".spool"
+	// Version 2 may hold a binlog.Redactor's records, and version 1 holds the log as it was sent.
+	formatVersion, unredactedVersion = 2, 1
+	suffix                           = ".spool"
 )
 
 // origin says where a spool's first record comes from.
@@ -31,8 +32,11 @@ type origin struct {
 // header is the first frame of a segment file. It holds all that is needed to
 // read on from there when the earlier segments are gone.
 type header struct {
-	Version int    `json:"version"`
-	Origin  origin `json:"origin"`
+	Version int `json:"version"`
+	// Target and Filter are the Dir's.
+	Target string `json:"target,omitempty"`
+	Filter string `json:"filter,omitempty"`
+	Origin origin `json:"origin"`
 	// Start counts the bytes of record frames in earlier segments.
 	Start int64 `json:"start"`
 	// Last is where the last transaction that began in an earlier segment
@@ -92,7 +96,7 @@ func createSegment(dir, spool string, h header) (*segment, error) {
 }
 
 // openSegment opens an earlier spool's file. One that is not a segment in
-// today's format is errDamaged.
+// a known format is errDamaged.
 func openSegment(path string) (g *segment, h header, err error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -111,7 +115,7 @@ func openSegment(path string) (g *segment, h header, err error) {
 	if err != nil {
 		return nil, h, err
 	}
-	if json.Unmarshal(text, &h) != nil || h.Version != formatVersion {
+	if json.Unmarshal(text, &h) != nil || h.Version != formatVersion && h.Version != unredactedVersion {
 		return nil, h, errDamaged
 	}
 	shift := int64(frameHeader+len(text)) - h.Start
@@ -152,7 +156,7 @@ func removeSegments(dir string, names ...string) error {
 
 // Remove deletes this spool's files. It spares any other spool, since the caller
 // may have been frozen and replaced meanwhile.
-func (s *Spool) Remove() error { return remove(s.dir, s.name) }
+func (s *Spool) Remove() error { return remove(s.dir.Path, s.name) }
 
 // Remove deletes the spools that Recover found, and no later one.
 func (r *Recovered) Remove() error { return remove(r.dir, r.names...) }

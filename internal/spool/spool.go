@@ -39,7 +39,7 @@ func storageError(err error) error { return fmt.Errorf("%w: %w", ErrStorage, err
 
 // Spool holds the log from the released mark to the last record received.
 type Spool struct {
-	dir string
+	dir Dir
 	// name is unique to this spool: a former leader that wakes up can neither
 	// write to its files nor, while they are open, take them away.
 	name                   string
@@ -70,18 +70,26 @@ type Spool struct {
 	closed bool
 }
 
-// Create makes an empty spool of at most limit bytes in dir, and removes the
-// earlier ones there. Only a single record larger than limit exceeds it.
-func Create(dir string, limit int64) (*Spool, error) {
+// Create is Dir.Create.
+func Create(dir string, limit int64) (*Spool, error) { return Dir{Path: dir}.Create(limit) }
+
+// Recover is Dir.Recover.
+func Recover(dir string, from progress.Mark) (*Recovered, bool, error) {
+	return Dir{Path: dir}.Recover(from)
+}
+
+// Create makes an empty spool of at most limit bytes, and removes the
+// earlier ones. Only a single record larger than limit exceeds it.
+func (d Dir) Create(limit int64) (*Spool, error) {
 	if limit <= 0 {
 		return nil, fmt.Errorf("the spool's limit is %d bytes, but must be positive", limit)
 	}
-	if err := prepare(dir); err != nil {
+	if err := prepare(d.Path); err != nil {
 		return nil, storageError(err)
 	}
 	segmentSize := max(limit/segmentsPerLimit, 1)
 	return &Spool{
-		dir: dir, name: rand.Text(), limit: limit,
+		dir: d, name: rand.Text(), limit: limit,
 		segmentSize: segmentSize, frameSize: min(segmentSize, maxFrame),
 		arrived: make(chan struct{}, 1), freed: make(chan struct{}, 1),
 	}, nil
@@ -161,7 +169,7 @@ func (s *Spool) Sync() error {
 		}
 	}
 	if len(dirty) > 0 && dirty[len(dirty)-1].start >= s.synced {
-		if err := syncDir(s.dir); err != nil {
+		if err := syncDir(s.dir.Path); err != nil {
 			return storageError(err)
 		}
 	}

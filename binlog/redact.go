@@ -1,0 +1,188 @@
+package binlog
+
+import (
+	"bytes"
+	"errors"
+	"hash/crc32"
+	"io"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// Redactor makes records fit to be stored. It takes out the rows and statements that its
+// caller leaves out, and what a Decoder passes over: query texts, user variables and loaded files.
+//
+// Each record gives one record, in the same place of the log. Only a Decoder can read the
+// result, and it fails wherever it would have. Records must come in order, a format description first.
+type Redactor struct {
+	// KeepsRows reports whether a table's rows stay. The others are decoded as Omitted.
+	KeepsRows func(db, table string) bool
+	// Replacement returns the statement to store in place of a logged one, or "" if that stays.
+	Replacement func(*Statement) string
+
+	format  *Format
+	tables  tableCache
+	walker  walker
+	payload payload
+	zstd    *zstd.Encoder
+	// asked is the last table that KeepsRows was asked about, and kept its answer.
+	asked *TableMap
+	kept  bool
+}
+
+// Redact returns the record itself if all of it stays.
+func (r *Redactor) Redact(record Record) Record {
+	replaced, err := r.redactRecord(record)
+	switch {
+	case len(record.Data) < headerSize:
+	case err != nil:
+		// What cannot be read may hold anything.
+		record.Data = standIn(record.Data, forFailure, []byte(err.Error()))
+	case replaced != nil:
+		record.Data = replaced
+	}
+	return record
+}
+
+func (r *Redactor) redactRecord(record Record) ([]byte, error) {
+	event := record.Data
+	switch {
+	case len(event) < headerSize || sizeOf(event) != len(event):
+		return nil, malformed("event header")
+	case record.IsFormat():
+		r.format, _ = parseFormat(event) // a Decoder fails at it as well
+		r.tables = tableCache{}
+		return nil, nil
+	case r.format == nil:
+		return nil, errNoFormat
+	case typeOf(event) == payloadEvent:
+		return r.redactPayload(record)
+	}
+	return r.redactEvent(event, r.format.body(event), record.Position, record.Open)
+}
+
+// redactEvent returns nil for an event that stays. open says that its transaction goes on after it.
+func (r *Redactor) redactEvent(event, body []byte, at Position, open bool) ([]byte, error) {
+	switch t := typeOf(event); t {
+	case tableMapEvent:
+		if err := r.tables.add(body, r.format); err != nil || r.keeps(r.tables.last.table) {
+			return nil, err
+		}
+		return standIn(event, forNothing, nil), nil
+	case insertEvent, updateEvent, deleteEvent, partialUpdateEvent, insertV1Event, updateV1Event, deleteV1Event:
+		return r.redactRows(event, body)
+	case queryEvent, executeLoadEvent:
+		return r.redactQuery(event, body, at, open)
+	case rowsQueryEvent, userVarEvent, intvarEvent, beginLoadEvent, appendBlockEvent, transactionContextEvent:
+		return standIn(event, forNothing, nil), nil
+	default:
+		return nil, nil
+	}
+}
+
+func (r *Redactor) keeps(table *TableMap) bool {
+	if table != r.asked {
+		r.asked, r.kept = table, r.KeepsRows(table.DB, table.Name)
+	}
+	return r.kept
+}
+
+func (r *Redactor) redactRows(event, body []byte) ([]byte, error) {
+	c := cursor{rest: body}
+	table, flags := r.tables.mapped(c.fixed(tableIDSize)), c.u16()
+	if flags&FlagStatementEnd != 0 {
+		defer r.tables.endStatement()
+	}
+	if table != nil && r.keeps(table) {
+		return nil, nil
+	}
+	rows, err := parseRows(typeOf(event), body, &r.tables, &r.walker)
+	if err != nil {
+		return nil, err
+	}
+	o := Omitted{
+		DB: rows.Table.DB, Table: rows.Table.Name, Op: rows.Op, Count: rows.Count,
+		Size: uint32(len(rows.Images)), CRC: crc32.Checksum(rows.Images, digestTable),
+	}
+	return standIn(event, forRows, o.encode(flags)), nil
+}
+
+func (r *Redactor) redactQuery(event, body []byte, at Position, open bool) ([]byte, error) {
+	q, err := splitQuery(typeOf(event), body)
+	if err != nil || typeOf(event) == queryEvent && verbOf(q.sql) != verbOther {
+		return nil, err
+	}
+	statement, err := q.statement(event, at, r.format)
+	if err != nil {
+		return nil, err
+	}
+	text := r.Replacement(statement)
+	if text == "" {
+		return nil, nil
+	}
+	content := []byte{0}
+	if open {
+		content[0] = 1
+	}
+	return standIn(event, forStatement, append(content, text...)), nil
+}
+
+var errReplaced = errors.New("an event is replaced")
+
+// redactPayload first only looks, since most transactions need not be compressed again.
+func (r *Redactor) redactPayload(record Record) ([]byte, error) {
+	err := r.eachInner(record, func(_ []byte, replaced bool) error {
+		if replaced {
+			return errReplaced
+		}
+		return nil
+	})
+	if !errors.Is(err, errReplaced) {
+		return nil, err
+	}
+	if r.zstd == nil {
+		// With a concurrency of 1 it starts no goroutine.
+		r.zstd, err = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<20))
+		if err != nil {
+			return nil, err
+		}
+	}
+	var packed bytes.Buffer
+	r.zstd.Reset(&packed)
+	defer r.zstd.Reset(nil) // lets go of the compressed bytes
+	err = r.eachInner(record, func(event []byte, _ bool) error {
+		_, err := r.zstd.Write(event)
+		return err
+	})
+	if err = errors.Join(err, r.zstd.Close()); err != nil {
+		return nil, err
+	}
+	return standIn(record.Data, forPayload, packed.Bytes()), nil
+}
+
+// eachInner visits the events of a compressed transaction as they are to be stored.
+func (r *Redactor) eachInner(record Record, visit func(event []byte, replaced bool) error) error {
+	if err := r.payload.open(record, r.format.body(record.Data)); err != nil {
+		return err
+	}
+	defer r.payload.release()
+	for more := true; more; {
+		event, err := r.payload.next()
+		if err != nil {
+			return err
+		}
+		_, err = r.payload.events.peek(1)
+		more = !errors.Is(err, io.EOF)
+		replaced, err := r.redactEvent(event, event[headerSize:], record.Position, more)
+		if err != nil {
+			return visit(standIn(event, forFailure, []byte(err.Error())), true)
+		}
+		if replaced != nil {
+			event = replaced
+		}
+		if err := visit(event, replaced != nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
