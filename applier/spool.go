@@ -1,9 +1,11 @@
 package applier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
+	"slices"
 
 	"github.com/partwise/partwise/internal/feed"
 	"github.com/partwise/partwise/internal/spool"
@@ -13,27 +15,43 @@ import (
 // scope is what may be stored of the source's log.
 func (t *term) scope() feed.Scope { return feed.Scope{Filter: t.job.Filter, Source: t.job.Session()} }
 
-// openSpools finds the job's spool directory, and removes the spools that are of no more
-// use. A spool holds row values, and serves only to finish what is applied in part.
-func (t *term) openSpools(ctx context.Context) (dir spool.Dir, err error) {
-	dir = spool.Dir{Path: filepath.Join(t.SpoolDir, t.job.ID), Filter: t.job.Filter.String()}
+// spoolsIn returns the job's directory under root. It uses the control session, so it fails once a successor leads.
+func (t *term) spoolsIn(ctx context.Context, root string) (spool.Dir, error) {
 	uuid, err := t.control.QueryValue(ctx, "SELECT @@server_uuid")
-	if err != nil {
-		return dir, err
-	}
 	// An address can lead to another server in time, and a copied server keeps its UUID.
-	dir.Target = t.target.String() + " " + uuid
-	// A successor would have ended the control session.
-	err = dir.Sweep(t.from.Consistent() && !t.halfDone, func() (ids []string, _ error) {
-		jobs, err := state.ReadJobs(ctx, t.control)
-		for _, job := range jobs {
-			ids = append(ids, job.ID)
+	return spool.Dir{Path: filepath.Join(root, t.job.ID), Target: t.target.String() + " " + uuid, Filter: t.job.Filter.String()}, err
+}
+
+// recoverSpool returns the earlier spool that can finish what is applied in part, or nil.
+// It removes the others, since they hold row values and are of no more use.
+func (t *term) recoverSpool(ctx context.Context) (recovered *spool.Recovered, _ error) {
+	for _, root := range slices.Compact([]string{t.SpoolDir, cmp.Or(t.stored.LastSpoolDir, spool.DefaultRoot())}) {
+		dir, err := t.spoolsIn(ctx, root)
+		stale := true
+		if err == nil && (!t.from.Consistent() || t.halfDone) {
+			recovered, _, err = dir.Recover(t.from.Mark)
+			stale = recovered == nil
 		}
-		return ids, err
-	})
-	if errors.Is(err, spool.ErrStorage) {
-		t.Logger.Warn("an earlier spool could not be removed", "cause", err)
-		return dir, nil
+		if err == nil {
+			err = dir.Sweep(stale, func() ([]string, error) { return t.jobIDs(ctx) })
+		}
+		if errors.Is(err, spool.ErrStorage) {
+			t.Logger.Warn("an earlier spool could not be read or removed", "cause", err)
+		} else if err != nil {
+			recovered.Close()
+			return nil, err
+		}
+		if recovered != nil {
+			break
+		}
 	}
-	return dir, err
+	return recovered, nil
+}
+
+func (t *term) jobIDs(ctx context.Context) (ids []string, _ error) {
+	jobs, err := state.ReadJobs(ctx, t.control)
+	for _, job := range jobs {
+		ids = append(ids, job.ID)
+	}
+	return ids, err
 }

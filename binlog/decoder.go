@@ -213,6 +213,13 @@ func (d *Decoder) decodeQuery(event, body []byte, r *Record) error {
 	if typeOf(event) == queryEvent {
 		verb = verbOf(q.sql)
 	}
+	if d.begin != nil && (verb == verbBegin || verb == verbXAStart) {
+		session, _, err := q.session(event)
+		if err != nil {
+			return err
+		}
+		d.begin.Session = &session
+	}
 	switch verb {
 	case verbBegin, verbXAEnd:
 		d.releaseBegin()

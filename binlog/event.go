@@ -21,6 +21,8 @@ type Begin struct {
 	Time     time.Time // when it committed on this source; whole seconds from 5.7
 	Length   uint64    // its size in the log in bytes, or 0 if unknown
 	XA       *XID      // set if it starts with XA START
+	// Session is that of its BEGIN or XA START, or nil. It has a time zone only if the first statement used one.
+	Session *Session
 }
 
 // Commit ends a transaction.

@@ -49,12 +49,17 @@ func splitQuery(t eventType, body []byte) (query, error) {
 	return q, nil
 }
 
-func (q query) statement(event []byte, at Position, format *Format) (*Statement, error) {
+func (q query) session(event []byte) (_ Session, atomic bool, _ error) {
 	session, atomic, err := parseSession(q.status, time.Unix(secondsOf(event), 0).UTC())
+	session.ThreadID = q.threadID
+	return session, atomic, err
+}
+
+func (q query) statement(event []byte, at Position, format *Format) (*Statement, error) {
+	session, atomic, err := q.session(event)
 	if err != nil {
 		return nil, err
 	}
-	session.ThreadID = q.threadID
 	return &Statement{
 		Position:      at,
 		DB:            string(q.db),

@@ -49,8 +49,10 @@ func withReader(ctx context.Context, q Querier, read func(*reader) error) error 
 	}
 	r := &reader{q, Session{Version: ParseVersion(row[0].String), LowerCaseNames: row[1].String != "0"}}
 	var change, restore []string
-	if ParseSQLMode(row[2].String)&hidingModes != 0 {
-		change, restore = append(change, "sql_mode = ''"), append(restore, "sql_mode = "+literal(row[2].String))
+	if mode := ParseSQLMode(row[2].String); mode&hidingModes != 0 {
+		// A table's expressions keep this one mode of the session that opens the table, for other sessions too.
+		kept := mode & ParseSQLMode("NO_UNSIGNED_SUBTRACTION")
+		change, restore = append(change, fmt.Sprintf("sql_mode = %d", kept)), append(restore, "sql_mode = "+literal(row[2].String))
 	}
 	if row[3].String == "0" {
 		change, restore = append(change, gipk+" = ON"), append(restore, gipk+" = OFF")

@@ -148,7 +148,8 @@ func (c *Copier) judge(term, ctx context.Context, t *table, p *plan, err error) 
 
 // ends reports whether an error ends the term, whatever the source has done.
 func ends(err error) bool {
-	return fault.Transient(err) || errors.Is(err, state.ErrFenced) || errors.Is(err, binlog.ErrServerChanged) || errors.Is(err, net.ErrClosed)
+	return fault.Transient(err) || errors.Is(err, state.ErrFenced) || errors.Is(err, binlog.ErrServerChanged) || errors.Is(err, net.ErrClosed) ||
+		errors.Is(err, route.ErrTargetChanged)
 }
 
 func explain(name schema.Name, err error) error {

@@ -65,6 +65,7 @@ type Feed struct {
 	at      progress.Point
 	horizon progress.Point
 	begin   *binlog.Begin
+	session *binlog.Session
 	end     schedule.End
 	// run describes the last row in the digest.
 	run run
@@ -104,6 +105,9 @@ func (f *Feed) Mark() *progress.Mark { return &f.mark }
 
 // End describes the last Commit or Idle.
 func (f *Feed) End() schedule.End { return f.end }
+
+// Session is that under which the last rows' transaction began, or nil. At an XA COMMIT it is that of the XA START.
+func (f *Feed) Session() *binlog.Session { return f.session }
 
 // PastHorizon reports whether all rows that earlier runs committed have been read.
 func (f *Feed) PastHorizon() bool { return f.at.Seq >= f.horizon.Seq }

@@ -80,7 +80,7 @@ func (f *Feed) resolved(ctx context.Context) (binlog.Event, error) {
 	event, err := f.decoder.Next(ctx)
 	switch e := event.(type) {
 	case *binlog.Begin:
-		f.tap.heading, f.xa.started = false, e.XA
+		f.tap.heading, f.xa.started, f.session = false, e.XA, e.Session
 	case *binlog.Commit:
 		if e.Outcome == binlog.XACommitted || e.Outcome == binlog.XARolledBack {
 			return f.decide(ctx, e)
@@ -179,7 +179,9 @@ func (f *Feed) nextStored(ctx context.Context) (binlog.Event, error) {
 		if err != nil {
 			return nil, fmt.Errorf("read the stored XA transaction %s: %w", f.xa.commit.XID, err)
 		}
-		switch event.(type) {
+		switch e := event.(type) {
+		case *binlog.Begin:
+			f.session = e.Session
 		case *binlog.Rows, *binlog.Omitted, *binlog.Statement:
 			return event, nil
 		case *binlog.Commit:
