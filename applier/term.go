@@ -156,7 +156,10 @@ func (t *term) work(ctx context.Context) error {
 func (t *term) spoolDir() string { return filepath.Join(t.SpoolDir, t.job.ID) }
 
 func (t *term) env() job.Env {
-	return job.Env{Source: t.source, Files: t.files, Goal: t.goal, Target: t.target, Store: t.store, Cache: t.cache, Writers: t.writers, Logger: t.Logger}
+	return job.Env{
+		Source: t.source, Files: t.files, Goal: t.goal, Target: t.target, Store: t.store, Cache: t.cache, Writers: t.writers,
+		TwoWay: t.tagged, Homes: t.homes, Logger: t.Logger,
+	}
 }
 
 // open reads the job, or creates it.

@@ -17,6 +17,7 @@ import (
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/filter"
+	"github.com/partwise/partwise/internal/home"
 	"github.com/partwise/partwise/internal/progress"
 	"github.com/partwise/partwise/internal/route"
 	"github.com/partwise/partwise/internal/source"
@@ -122,6 +123,9 @@ type Env struct {
 	// Goal is this run's. No job is created that starts past it.
 	Goal source.Goal
 
+	// TwoWay and Homes are this run's flags.
+	TwoWay bool
+	Homes  home.Homes
 	// snapshot says that the tables in question are about to be copied.
 	snapshot bool
 	// noHistory is Request.HasNoHistory.
