@@ -60,6 +60,7 @@ services:
       - --source=mysql://partwise:demo@source:3306
       - --target=mysql://partwise:demo@target:3306
       - --from=earliest
+      - --consistency=partition # shows one transaction fanned out; the default keeps each whole
       - --http=0.0.0.0:9464
     ports:
       - 127.0.0.1:${PAGE_PORT:-9464}:9464

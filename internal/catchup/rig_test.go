@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/mysqltest"
 	"github.com/partwise/partwise/internal/runtest"
 )
@@ -31,7 +32,7 @@ const byGTID, byPosition = "SOURCE_AUTO_POSITION = 1", "SOURCE_AUTO_POSITION = 0
 func newRig(t *testing.T, options string) *rig {
 	source, target := mysqltest.Pair(t)
 	t.Cleanup(func() {
-		target.Exec(t, "STOP REPLICA", "RESET REPLICA ALL", "RESET PERSIST", "SET GLOBAL read_only = OFF", "SET GLOBAL event_scheduler = ON")
+		target.Exec(t, "STOP REPLICA", "RESET REPLICA ALL", "RESET PERSIST", "SET GLOBAL read_only = OFF, GLOBAL offline_mode = OFF", "SET GLOBAL event_scheduler = ON")
 	})
 	return rigOf(t, source, target, options)
 }
@@ -80,6 +81,21 @@ func (r *rig) run(flags ...string) runtest.Result {
 	return r.start(flags...).Wait(r)
 }
 
+// connect opens a session on the replica, for an account without a password.
+func (r *rig) connect(account string) *db.Conn {
+	r.Helper()
+	server, err := db.ParseURL("mysql://" + account + "@" + r.target.Addr())
+	if err != nil {
+		r.Fatal(err)
+	}
+	conn, err := server.Dial(r.Context())
+	if err != nil {
+		r.Fatal(err)
+	}
+	r.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
 func (r *rig) channel() channel {
 	r.Helper()
 	c, err := replica{r.target.Conn(r)}.channel(r.Context())
@@ -122,7 +138,7 @@ func (r *rig) awaitRelayLogs() {
 // settings is all that a catch-up must leave as it was.
 func (r *rig) settings() (lines []string) {
 	for _, query := range []string{
-		"SELECT @@super_read_only, @@read_only, @@event_scheduler, IFNULL(@@init_replica, '')",
+		"SELECT @@super_read_only, @@read_only, @@event_scheduler, @@offline_mode, IFNULL(@@init_replica, '')",
 		"SELECT * FROM performance_schema.persisted_variables ORDER BY 1",
 		"SELECT * FROM performance_schema.replication_connection_configuration",
 		"SELECT * FROM performance_schema.replication_applier_configuration",

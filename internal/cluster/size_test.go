@@ -26,8 +26,8 @@ func TestDefaultSizeLimit(t *testing.T) {
 	grant(t, primary)
 	s := newScene(t, runtest.Job{Source: source.URL(), Target: group.URL(account, group.Members[2])}, source, primary, wide)
 	s.exec(t, source, fill(20_000, 10_500))
-	s.run(t, "--consistency", "transaction").Require(t, 4, s.name+".t", "150000000 bytes", "--consistency auto", "SET PERSIST")
-	if result := s.run(t).Require(t, 0); strings.Contains(result.Stderr, "smaller commits") {
+	s.run(t).Require(t, 4, s.name+".t", "150000000 bytes", "--consistency partition", "SET PERSIST")
+	if result := s.run(t, "--consistency", "partition").Require(t, 0); strings.Contains(result.Stderr, "smaller commits") {
 		t.Errorf("a commit was refused: %s", result)
 	}
 	group.Members[2].Exec(t, "DO WAIT_FOR_EXECUTED_GTID_SET('"+primary.GTIDExecuted(t)+"')")
@@ -58,7 +58,7 @@ func TestLowSizeLimit(t *testing.T) {
 		"the sql writer":            {load: []string{fill(300, 10_000)}, flags: []string{"--writer", "sql"}},
 		"one that overflows spool":  {load: []string{fill(300, 10_000)}, flags: []string{"--spool-size", "1MiB"}},
 		"a compressed transaction":  {load: []string{"SET binlog_transaction_compression = ON", fill(300, 10_000)}},
-		"small transactions, whole": {load: small, flags: []string{"--consistency", "transaction"}},
+		"small transactions, whole": {load: small, flags: []string{"--consistency", "auto"}},
 		"small rows and many keys": {
 			table: "CREATE TABLE $.t (id INT PRIMARY KEY, n INT, body CHAR(1), UNIQUE (id, n), UNIQUE (id, body)) PARTITION BY HASH (id) PARTITIONS 4",
 			load:  []string{fill(30_000, 1)},
@@ -72,6 +72,7 @@ func TestLowSizeLimit(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t, job, source, target, cmp.Or(c.table, wide))
+			s.run(t, "--consistency", "partition").Require(t, 0) // stored, unless the case has its own
 			if c.before != nil {
 				s.exec(t, source, c.before...)
 				s.run(t).Require(t, 0)
@@ -90,7 +91,7 @@ func TestLowSizeLimit(t *testing.T) {
 		s.exec(t, target, "ALTER TABLE $.t REMOVE PARTITIONING")
 		s.exec(t, source, fill(400, 10_000), "ALTER TABLE $.t EXCHANGE PARTITION p0 WITH TABLE $.other", "ALTER TABLE $.t TRUNCATE PARTITION p1",
 			"RENAME TABLE $.t TO $.x, $.other TO $.t, $.x TO $.other")
-		s.run(t).Require(t, 0)
+		s.run(t, "--consistency", "partition").Require(t, 0)
 		mysqltest.RequireSameRows(t, source, target, s.name)
 	})
 
@@ -104,7 +105,7 @@ func TestLowSizeLimit(t *testing.T) {
 	t.Run("what cannot fit stops the job", func(t *testing.T) {
 		s := newScene(t, job, source, target, wide)
 		s.exec(t, source, fill(150_000, 0))
-		s.run(t, "--consistency", "transaction").Require(t, 4, "--consistency auto")
+		s.run(t, "--consistency", "transaction").Require(t, 4, "--consistency partition")
 		s = newScene(t, job, source, target, wide)
 		s.exec(t, source, fill(1, 2_000_000))
 		s.run(t).Require(t, 4, "one row is larger", "SET PERSIST")

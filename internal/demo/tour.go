@@ -53,10 +53,11 @@ func (t tour) bulkLoad(ctx context.Context) error {
 	fmt.Fprint(t.out, `
 2. One large transaction is replayed in parallel
 
-The source loads 200,000 orders in one statement. The same command line resumes
-from the checkpoint, and writes each partition in a lane of its own.
+The source loads 200,000 orders in one statement. By default readers of the target
+see a transaction whole. With --consistency partition, the job resumes from its
+checkpoint and writes each partition in a lane of its own.
 `)
-	return t.change(ctx, "bulk.sql")
+	return t.change(ctx, "bulk.sql", "--consistency", "partition")
 }
 
 func (t tour) dropPartition(ctx context.Context) error {
@@ -116,16 +117,16 @@ func sameRows(ctx context.Context, source, target *server, database string) erro
 }
 
 // change runs a script on the source and replays it.
-func (t tour) change(ctx context.Context, script string) error {
+func (t tour) change(ctx context.Context, script string, flags ...string) error {
 	if err := t.source.script(ctx, script); err != nil {
 		return err
 	}
-	return t.catchUp(ctx)
+	return t.catchUp(ctx, flags...)
 }
 
-func (t tour) catchUp(ctx context.Context) error {
+func (t tour) catchUp(ctx context.Context, flags ...string) error {
 	return t.command(ctx, func(account string) []string {
-		return []string{"run", "--source", t.source.url(account), "--target", t.target.url(account), "--from", "earliest", "--until", "caught-up"}
+		return append([]string{"run", "--source", t.source.url(account), "--target", t.target.url(account), "--from", "earliest", "--until", "caught-up"}, flags...)
 	})
 }
 

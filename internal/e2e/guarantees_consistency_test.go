@@ -29,7 +29,7 @@ func TestReadersSeeOnlyWholeTransfers(t *testing.T) {
 			SET i = i + 1;
 		END WHILE; END`, "SET sql_log_bin = 1", "CALL d.transfer()")
 
-	flags := []string{"--consistency", "transaction", "--until", "caught-up"}
+	flags := []string{"--until", "caught-up"}
 	first, second := s.direct.Start(t, flags...), s.direct.Start(t, flags...)
 	seen := map[string]bool{}
 	first.Await(t, "all transfers are there", func() bool {
@@ -49,25 +49,46 @@ func TestReadersSeeOnlyWholeTransfers(t *testing.T) {
 	}
 }
 
-func TestTransactionModeShowsNothingOfALargeTransaction(t *testing.T) {
+func TestReadersSeeNothingOfALargeTransaction(t *testing.T) {
 	t.Parallel()
-	s := newStage(t)
-	release := s.holdSecondHalf()
-	s.source.Exec(t, largeInsert)
-	p := s.job.Start(t, "--consistency", "transaction")
-	s.awaitBlocked(p)
-	s.requireRows(0)
-	s.requirePartial()
-	release()
-	s.finish(p)
+	for name, flags := range map[string][]string{"by default": nil, "under transaction, in offline_mode too": {"--consistency", "transaction"}} {
+		t.Run(name, func(t *testing.T) {
+			s := newStage(t)
+			if flags != nil {
+				s.goOffline()
+			}
+			release := s.holdSecondHalf()
+			s.source.Exec(t, largeInsert)
+			p := s.job.Start(t, flags...)
+			s.awaitBlocked(p)
+			s.requireRows(0)
+			s.requirePartial()
+			release()
+			s.finish(p)
+		})
+	}
 }
 
-func TestAutoLogsEachSwitch(t *testing.T) {
+func TestAStopOnDriftLeavesNothingOfItsTransaction(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
+	s.source.Exec(t, "CREATE TABLE d.k (id INT PRIMARY KEY, v INT, pad CHAR(100)) PARTITION BY HASH (id) PARTITIONS 4", "INSERT INTO d.k SELECT n, 0, REPEAT('x', 100) FROM "+numbers(largeRows))
+	s.job.CatchUp(t)
+	s.target.Exec(t, "DELETE FROM d.k WHERE id = 19999")
+	s.source.Exec(t, "UPDATE d.k SET v = 1")
+	s.job.Run(t).Require(t, 4, "id=19999")
+	if changed := s.target.Value(t, "SELECT SUM(v) FROM d.k"); changed != "0" {
+		t.Errorf("%s rows of the transaction are applied", changed)
+	}
+}
+
+func TestAutoSplitsOnlyWhileTheTargetIsOffline(t *testing.T) {
+	t.Parallel()
+	s := newStage(t)
+	s.goOffline()
 	p := s.follow()
 	s.source.Exec(t, largeInsert)
-	p.AwaitLog(t, `msg="consistency switched" to=partition why="a large transaction"`)
+	p.AwaitLog(t, `msg="consistency switched" to=partition why="a large transaction, and the target is in offline_mode"`)
 	s.awaitApplied(p, s.source.GTIDExecuted(t))
 	s.source.Exec(t, insertRow(1))
 	p.AwaitLog(t, `msg="consistency switched" to=transaction why="nearly caught up"`)
@@ -79,25 +100,29 @@ func TestAutoLogsEachSwitch(t *testing.T) {
 	p = s.job.Start(t)
 	s.awaitBlocked(p)
 	release()
-	p.AwaitLog(t, `msg="consistency switched" to=partition why="far behind"`)
+	p.AwaitLog(t, `msg="consistency switched" to=partition why="far behind, and the target is in offline_mode"`)
+	s.awaitApplied(p, s.source.GTIDExecuted(t))
+
+	s.target.Exec(t, "SET GLOBAL offline_mode = OFF")
+	before := s.rows()
+	release = s.holdSecondHalf()
+	s.source.Exec(t, largeInsert)
+	s.awaitBlocked(p)
+	s.requireRows(before)
+	release()
 	s.finish(p)
 }
 
-func TestAutoCommitsNothingOfAHalfReceivedTransaction(t *testing.T) {
+func TestNothingCommitsOfAHalfReceivedTransaction(t *testing.T) {
 	t.Parallel()
-	// Under partition the same fault does leave a part, which shows that it falls inside the transaction.
 	for _, consistency := range []string{"auto", "partition"} {
 		t.Run(consistency, func(t *testing.T) {
 			s := newStage(t)
+			s.goOffline()
 			p := s.follow("--consistency", consistency, "--stop-timeout", "1s")
 			silenced := s.toSource.SilenceAfter(1 << 20)
 			s.source.Exec(t, largeInsert)
 			s.awaitClosed(p, "half of the transaction is sent", silenced)
-			if consistency == "partition" {
-				s.awaitPart(p)
-				s.requirePartial("d.t")
-				return
-			}
 			s.loseSource()
 			p.Await(t, "it waits for the source", func() bool { return waitsFor(p.Log(), "the source") })
 			p.Signal(syscall.SIGTERM)
@@ -108,7 +133,7 @@ func TestAutoCommitsNothingOfAHalfReceivedTransaction(t *testing.T) {
 	}
 }
 
-func TestAutoFinishesWhatItBeganWithoutTheSource(t *testing.T) {
+func TestASplitTransactionIsFinishedWithoutTheSource(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	p, release := s.interrupt()
@@ -117,12 +142,12 @@ func TestAutoFinishesWhatItBeganWithoutTheSource(t *testing.T) {
 	s.finish(p)
 }
 
-func TestAutoFinishesFromTheSpoolAfterAKill(t *testing.T) {
+func TestASplitTransactionIsFinishedFromTheSpoolAfterAKill(t *testing.T) {
 	t.Parallel()
 	s, spool := newStage(t), t.TempDir()
 	s.crashInside("--spool-dir", spool)
 	s.loseSource()
-	p := s.job.Start(t, "--spool-dir", spool)
+	p := s.job.Start(t) // the job has stored the directory
 	p.AwaitLog(t, "finishing from the spool")
 	s.finish(p)
 	if left, err := os.ReadDir(spool); err != nil || len(left) > 0 {
@@ -136,7 +161,7 @@ func TestATransactionTooLargeForTheSpoolIsAppliedWhole(t *testing.T) {
 	release := s.holdSecondHalf()
 	// The first transaction has no rows to carry its checkpoint, and the spool has to let go of it all the same.
 	s.source.Exec(t, "SET gtid_next = '11111111-1111-1111-1111-111111111111:1'", "BEGIN", "COMMIT", "SET gtid_next = AUTOMATIC", largeInsert)
-	p := s.job.Start(t, "--spool-size", "1MiB")
+	p := s.job.Start(t, "--spool-size", "1MiB", "--consistency", "partition")
 	s.awaitBlocked(p)
 	s.requireRows(0)
 	release()
@@ -144,17 +169,20 @@ func TestATransactionTooLargeForTheSpoolIsAppliedWhole(t *testing.T) {
 	s.finish(p)
 }
 
-func TestWithoutASpoolAutoKeepsTransactionsWhole(t *testing.T) {
+func TestWithoutASpoolTransactionsStayWhole(t *testing.T) {
 	t.Parallel()
 	s, file := newStage(t), filepath.Join(t.TempDir(), "not a directory")
 	if err := os.WriteFile(file, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
+	release := s.holdSecondHalf()
 	s.source.Exec(t, largeInsert)
-	result := s.job.Run(t, "--spool-dir", file).Require(t, 0, "going on as --consistency transaction")
-	if s.requireSame(result); strings.Contains(result.Stderr, "to=partition") {
-		t.Errorf("a transaction was taken apart: %s", result)
-	}
+	p := s.job.Start(t, "--spool-dir", file, "--consistency", "partition")
+	p.AwaitLog(t, "going on as --consistency transaction")
+	s.awaitBlocked(p)
+	s.requireRows(0)
+	release()
+	s.finish(p)
 }
 
 func TestUntilEndsOnAPrefix(t *testing.T) {
@@ -184,7 +212,7 @@ const stopping = "stopping at the end of the transaction"
 func TestASignalWaitsForAPrefix(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
-	p := s.follow("--workers", "4", "--stop-timeout", "10m")
+	p := s.follow("--consistency", "partition", "--workers", "4", "--stop-timeout", "10m")
 	s.awaitStatus(p, "it has begun to measure its pace", func(status runtest.Status) bool { return status.LagSeconds == 0 })
 	release := s.holdSecondHalf()
 	s.source.Exec(t, largeInsert)
@@ -206,12 +234,43 @@ func TestLeavingEarlyNamesWhatIsPartial(t *testing.T) {
 				p.AwaitLog(t, stopping)
 				p.Signal(syscall.SIGINT)
 			}
-			p.Wait(t).Require(t, 0)
+			p.Wait(t).Require(t, 1, "applied in part", "next: run the job again")
 			s.requirePartial("d.t")
 			release()
 			s.requireSame(s.job.Run(t))
 		})
 	}
+}
+
+func TestLeavingEarlyFromAWholeTransactionExitsZero(t *testing.T) {
+	t.Parallel()
+	s := newStage(t)
+	defer s.holdSecondHalf()()
+	s.source.Exec(t, largeInsert)
+	p := s.job.Start(t, "--stop-timeout", "100ms")
+	s.awaitBlocked(p)
+	p.Signal(syscall.SIGTERM)
+	p.Wait(t).Require(t, 0)
+	s.requireRows(0)
+}
+
+func TestAJobIsPausingUntilItIsAtRest(t *testing.T) {
+	t.Parallel()
+	s := newStage(t)
+	p, release := s.interrupt()
+	pause := runtest.Start(t, "pause", "--target", s.direct.Target)
+	s.awaitStatus(p, "it is pausing", func(status runtest.Status) bool { return status.Pausing })
+	p.Kill()
+	pause.Wait(t).Require(t, 1, "is not paused", "applied in part, to d.t")
+	if status := s.direct.Status(t); status.Paused || !status.Pausing {
+		t.Errorf("with part of a transaction applied, the status is %+v", status)
+	}
+
+	release()
+	p = s.job.Start(t)
+	s.awaitStatus(p, "it is paused", func(status runtest.Status) bool { return status.Paused && !status.Pausing })
+	s.requireRows(largeRows)
+	s.direct.Order(t, "pause").Require(t, 0, "is paused")
 }
 
 func TestStatusIsReadFromTheTargetAlone(t *testing.T) {

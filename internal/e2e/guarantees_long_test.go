@@ -92,7 +92,7 @@ func TestALeaderThatWakesSparesItsSuccessorsSpool(t *testing.T) {
 	s := newStage(t)
 	frozen := s.follow()
 	frozen.Signal(syscall.SIGSTOP)
-	successor := s.follow("--workers", "4")
+	successor := s.follow("--workers", "4", "--consistency", "partition")
 	// The frozen leader is at a prefix, so it clears up when it wakes. It must not hear of the next transaction.
 	s.toSource.Cut()
 	release := s.holdSecondHalf()

@@ -90,11 +90,22 @@ func (s *stage) holdSecondHalf() (release func()) {
 	return s.hold("SELECT COUNT(*) FROM d.t PARTITION (p1) FOR UPDATE")
 }
 
-// interrupt has a run commit part of largeInsert. It cannot go on until release.
+// goOffline lets the default mode split. The tests' account may still connect.
+func (s *stage) goOffline() {
+	s.target.Exec(s.t, "SET GLOBAL offline_mode = ON")
+	s.t.Cleanup(func() { s.target.Exec(s.t, "SET GLOBAL offline_mode = OFF") })
+}
+
+// interrupt has a run commit part of largeInsert, under --consistency partition unless the flags say otherwise. It cannot go on until release.
 func (s *stage) interrupt(flags ...string) (p *runtest.Process, release func()) {
 	s.t.Helper()
 	release = s.holdSecondHalf()
 	s.source.Exec(s.t, largeInsert)
+	if i := slices.Index(flags, "--consistency"); i < 0 {
+		flags = append([]string{"--consistency", "partition"}, flags...)
+	} else if flags[i+1] == "auto" {
+		s.goOffline()
+	}
 	p = s.job.Start(s.t, append([]string{"--workers", "4"}, flags...)...)
 	s.awaitPart(p)
 	return p, release

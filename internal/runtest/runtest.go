@@ -236,6 +236,7 @@ type Status struct {
 	Error                  string             `json:"error"`
 	NonTransactionalTables []string           `json:"non_transactional_tables"`
 	Paused                 bool               `json:"paused"`
+	Pausing                bool               `json:"pausing"`
 	CopyingTables          []string           `json:"copying_tables"`
 	Skipped                []string           `json:"skipped"`
 }
