@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -225,14 +224,6 @@ func (c Config) checkRanges() error {
 		return errors.New("--delay, --stop-timeout and --schema-lease cannot be negative")
 	}
 	return nil
-}
-
-func defaultSpoolDir() string {
-	dir, err := os.UserCacheDir()
-	if err != nil {
-		dir = os.TempDir() // a service may have no home
-	}
-	return filepath.Join(dir, "partwise", "spool")
 }
 
 // limits gives the queues a quarter of the memory. The rest is for the workers'

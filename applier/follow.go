@@ -59,7 +59,7 @@ func (t *term) followLive(ctx, untilStop context.Context) error {
 	t.group.Go(func() error {
 		defer log.Close()
 		// What ends the filling reaches the reader after the last record.
-		_ = sp.Fill(ctx, t.from.Mark.Server, t.from.Mark, bounded)
+		_ = sp.Fill(ctx, t.from.Mark.Server, t.from.Mark, t.scope().Redact(bounded))
 		return nil
 	})
 	r := t.newReader(ctx, sp, sp)
@@ -92,10 +92,11 @@ func (r *reader) arrive(err error) error {
 // createSpool first uses a session that a successor would have ended, since the
 // wait for the source may have been long, and a new spool removes all others.
 func (t *term) createSpool(ctx context.Context) (*spool.Spool, error) {
-	if err := t.control.ExecAll(ctx, "DO 0"); err != nil {
+	dir, err := t.spoolsIn(ctx, t.SpoolDir)
+	if err != nil {
 		return nil, err
 	}
-	return spool.Create(t.spoolDir(), t.SpoolSize)
+	return dir.Create(t.SpoolSize)
 }
 
 func (t *term) openLog(ctx context.Context) (*source.Log, error) {
@@ -135,7 +136,7 @@ func (t *term) restAwaited() string {
 // finishFromSpool completes the partly applied transactions without the source,
 // which may be gone for good.
 func (t *term) finishFromSpool(ctx, untilStop context.Context, recovered *spool.Recovered) error {
-	t.Logger.Info("finishing from the spool", "dir", t.spoolDir())
+	t.Logger.Info("finishing from the spool")
 	if _, err := t.goal.For(t.from.Mark); err != nil && t.goal.Bounds() {
 		return err
 	}
@@ -159,7 +160,7 @@ func (t *term) finishFromSpool(ctx, untilStop context.Context, recovered *spool.
 // the mark hold there only if that log has the same rows in the same order.
 func (t *term) switchServer(ctx context.Context, log feed.Log, server string) error {
 	t.Logger.Info("the source is another server", "was", t.from.Mark.Server, "is", server)
-	f := feed.New(feed.Config{Log: log, Server: server, From: t.from, Store: t.store})
+	f := feed.New(feed.Config{Log: log, Server: server, From: t.from, Store: t.store, Scope: t.scope()})
 	defer time.AfterFunc(slowReply, func() { t.reportWait(onRest, t.restAwaited()) }).Stop()
 	for !f.PastHorizon() {
 		if _, err := f.Next(ctx); err != nil {

@@ -99,13 +99,10 @@ func (t *term) newReader(ctx context.Context, log feed.Log, sp *spool.Spool) *re
 		From: t.from, Limits: t.fittedLimits(), LeastWorkers: cmp.Or(t.Workers, leastWorkers),
 		RowsPerSecond: t.MaxRowsPerSecond, Hurry: t.stopping.Done(), Worker: workers, OnCommit: r.committed, Meter: &t.meter,
 	})
-	r.feed = feed.New(feed.Config{Log: log, Server: t.from.Mark.Server, From: t.from, Store: t.store, Unprepared: r.unprepared, BeforeWait: func() {
-		if r.in == nil {
-			r.heard.note(r.current.Load(), time.Now())
-		}
-		r.idle.Store(r.in == nil)
-		r.crew.Offer()
-	}})
+	r.feed = feed.New(feed.Config{
+		Log: log, Server: t.from.Mark.Server, From: t.from, Store: t.store, Scope: t.scope(),
+		Unprepared: r.unprepared, Incomplete: r.incomplete, BeforeWait: r.beforeWait,
+	})
 	r.resolver = route.NewResolver(route.Config{
 		Filter: t.job.Filter, Dictionary: dictionary{t.barrier, r.feed}, Cache: t.cache, Target: t.control,
 		Writers: t.writers, Tallies: &t.tallies, Rules: t.rules(), Drain: func(ctx context.Context, group schedule.Group) error {
@@ -116,6 +113,15 @@ func (t *term) newReader(ctx context.Context, log feed.Log, sp *spool.Spool) *re
 		},
 	})
 	return r
+}
+
+// beforeWait is called when the log has nothing more for now.
+func (r *reader) beforeWait() {
+	if r.in == nil {
+		r.heard.note(r.current.Load(), time.Now())
+	}
+	r.idle.Store(r.in == nil)
+	r.crew.Offer()
 }
 
 // unprepared decides on the commit of an XA transaction whose rows were never read.
@@ -205,7 +211,7 @@ func (r *reader) read(ctx, untilStop context.Context) error {
 func (r *reader) handle(ctx, waitCtx context.Context, event binlog.Event) error {
 	r.noteEvent(event)
 	if rows, ok := event.(*binlog.Rows); ok {
-		r.classifyRows(rows)
+		r.classifyRows(schema.Name{DB: rows.Table.DB, Table: rows.Table.Name})
 		return r.addRows(ctx, rows)
 	}
 	if err := r.flush(ctx); err != nil {
@@ -214,6 +220,9 @@ func (r *reader) handle(ctx, waitCtx context.Context, event binlog.Event) error 
 	switch e := event.(type) {
 	case *binlog.Begin:
 		return r.begin(ctx, waitCtx, e)
+	case *binlog.Omitted:
+		r.classifyRows(schema.Name{DB: e.DB, Table: e.Table})
+		return r.passOmitted(ctx)
 	case *binlog.Statement:
 		return r.statement(ctx, e)
 	case *binlog.Commit:

@@ -151,10 +151,20 @@ const quietSaves = 10
 // checkpoints with their own. The mark still moves now and then, so that the
 // source's old logs can be purged.
 func (r *reader) noteEvent(event binlog.Event) {
-	rows, isRows := event.(*binlog.Rows)
-	if _, isStatement := event.(*binlog.Statement); isStatement || isRows && rows.Table.DB != state.Schema {
-		r.quiet.Store(0)
+	switch e := event.(type) {
+	case *binlog.Rows:
+		if e.Table.DB == state.Schema {
+			return
+		}
+	case *binlog.Omitted:
+		if e.DB == state.Schema {
+			return
+		}
+	case *binlog.Statement:
+	default:
+		return
 	}
+	r.quiet.Store(0)
 }
 
 func (r *reader) worthSaving() bool {

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/partwise/partwise/internal/job"
+	"github.com/partwise/partwise/internal/spool"
 	"github.com/partwise/partwise/internal/state"
 )
 
@@ -25,7 +26,7 @@ func (c Config) over(stored job.Settings) job.Settings {
 	if !c.NoDelay {
 		s.Delay = cmp.Or(c.Delay, stored.Delay)
 	}
-	s.LastSpoolDir = cmp.Or(s.SpoolDir, defaultSpoolDir())
+	s.LastSpoolDir = cmp.Or(s.SpoolDir, spool.DefaultRoot())
 	return s
 }
 

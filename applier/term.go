@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -18,7 +17,6 @@ import (
 	"github.com/partwise/partwise/internal/job"
 	"github.com/partwise/partwise/internal/progress"
 	"github.com/partwise/partwise/internal/route"
-	"github.com/partwise/partwise/internal/spool"
 	"github.com/partwise/partwise/internal/state"
 	"github.com/partwise/partwise/schema"
 )
@@ -125,6 +123,11 @@ func (t *term) work(ctx context.Context) error {
 	if err := t.open(untilStop); err != nil {
 		return err
 	}
+	recovered, err := t.recoverSpool(untilStop)
+	if err != nil {
+		return err
+	}
+	defer recovered.Close()
 	if err := t.followOrders(ctx, leave); err != nil {
 		return err
 	}
@@ -145,15 +148,12 @@ func (t *term) work(ctx context.Context) error {
 	t.recheck(ctx)
 	if !t.from.Consistent() || t.halfDone {
 		t.Logger.Info("resuming inside a transaction", "partial", t.from.Partial)
-		if recovered, ok, err := spool.Recover(t.spoolDir(), t.from.Mark); err == nil && ok {
-			defer recovered.Close()
-			return t.finishFromSpool(ctx, untilStop, recovered)
-		}
+	}
+	if recovered != nil {
+		return t.finishFromSpool(ctx, untilStop, recovered)
 	}
 	return t.follow(ctx, untilStop)
 }
-
-func (t *term) spoolDir() string { return filepath.Join(t.SpoolDir, t.job.ID) }
 
 func (t *term) env() job.Env {
 	return job.Env{

@@ -37,8 +37,8 @@ func (t *term) isSystemTable(name schema.Name) bool {
 }
 
 // classifyRows and classifyIgnored note what the open transaction holds.
-func (r *reader) classifyRows(rows *binlog.Rows) {
-	if r.isSystemTable(schema.Name{DB: rows.Table.DB, Table: rows.Table.Name}) {
+func (r *reader) classifyRows(table schema.Name) {
+	if r.isSystemTable(table) {
 		r.in.unreplayed = true
 	} else {
 		r.in.otherRows = true

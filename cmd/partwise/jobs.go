@@ -8,7 +8,7 @@ import (
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/job"
-	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/internal/textfile"
 )
 
 // jobFlags name a job.
@@ -45,14 +45,17 @@ func (f jobFlags) dial(ctx context.Context) (*db.Conn, error) {
 	return target.Dial(ctx)
 }
 
-type forgetCommand struct{ jobFlags }
+type forgetCommand struct {
+	jobFlags
+	SpoolDir string `placeholder:"DIR" help:"Where else to look for the job's spool, besides where it last ran."`
+}
 
 func (c *forgetCommand) Run(ctx context.Context) error {
 	target, err := c.jobTarget(ctx)
 	if err != nil {
 		return err
 	}
-	if err := state.Forget(ctx, target, c.Job); err != nil {
+	if err := job.Forget(ctx, target, c.Job, textfile.Expand(c.SpoolDir)); err != nil {
 		return err
 	}
 	_, err = fmt.Printf("job %q is forgotten\n", c.Job)

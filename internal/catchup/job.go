@@ -14,6 +14,7 @@ import (
 	"github.com/partwise/partwise/internal/job"
 	"github.com/partwise/partwise/internal/progress"
 	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/internal/textfile"
 )
 
 // JobName is the job of every catch-up. Nothing else may change it.
@@ -263,9 +264,9 @@ func (r *Rescue) overrun(ctx context.Context, job *checkpoint, moved binlog.GTID
 }
 
 // record adds what the job has applied to the executed set, and then removes the job.
-func (r *Rescue) record(ctx context.Context, job *checkpoint) error {
-	if !job.applied().IsEmpty() {
-		r.journal.Next = job.Mark.Next
+func (r *Rescue) record(ctx context.Context, c *checkpoint) error {
+	if !c.applied().IsEmpty() {
+		r.journal.Next = c.Mark.Next
 		if err := r.save(ctx); err != nil {
 			return err
 		}
@@ -274,13 +275,13 @@ func (r *Rescue) record(ctx context.Context, job *checkpoint) error {
 	if err != nil {
 		return err
 	}
-	if added := job.applied().Subtract(executed); !added.IsEmpty() {
+	if added := c.applied().Subtract(executed); !added.IsEmpty() {
 		r.log.Info("adding to the executed set", "gtids", added.String())
 		if err := r.conn.ExecAll(ctx, "SET GLOBAL gtid_purged = "+plainText("+"+added.String())); err != nil {
 			return err
 		}
 	}
-	err = state.Forget(ctx, r.target.WithSession(unlogged), JobName)
+	err = job.Forget(ctx, r.target.WithSession(unlogged), JobName, textfile.Expand(r.config.Replay.SpoolDir))
 	if errors.Is(err, state.ErrNoJob) {
 		return nil
 	}

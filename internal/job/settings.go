@@ -7,7 +7,7 @@ import (
 
 	"github.com/partwise/partwise/internal/control"
 	"github.com/partwise/partwise/internal/db"
-	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/internal/fault"
 )
 
 // Settings are the flags that protect a job's target. A run that omits one gets the
@@ -55,8 +55,8 @@ func Target(ctx context.Context, target db.Server, name string) (db.Server, erro
 	}
 	defer conn.Close()
 	settings, err := ReadSettings(ctx, conn, name)
-	if errors.Is(err, state.ErrNoJob) {
-		return target, nil
+	if _, refused := errors.AsType[*fault.Error](err); refused {
+		return target, nil // the command says itself that the job is missing or damaged, if it minds
 	}
 	return settings.Sessions(target), err
 }
