@@ -47,6 +47,7 @@ func Check(ctx context.Context, config Config) ([]Finding, error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = a.recallSettings(ctx) // the survey reports why the target or the job cannot be read
 	survey := a.survey(ctx)
 	more, err := a.rehearse(ctx, survey, false)
 	if err = cmp.Or(context.Cause(ctx), err); err != nil {
@@ -69,7 +70,7 @@ func (a *Applier) survey(ctx context.Context) check.Survey {
 	defer cancel()
 	return check.Servers{
 		Source: a.source, Target: a.target, NoSource: a.sourceDir != "", Job: a.Job, Writer: string(a.Writer), Delay: a.Delay,
-		WholeTransactions: a.Consistency == ConsistencyTransaction, RecordGTIDs: a.RecordGTIDs, Workers: a.limits().Workers,
+		WholeTransactions: a.Consistency != ConsistencyPartition, RecordGTIDs: a.RecordGTIDs, Workers: a.limits().Workers,
 	}.Survey(ctx)
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
-	"github.com/partwise/partwise/internal/seed"
 	"github.com/partwise/partwise/internal/source"
 	"github.com/partwise/partwise/partition"
 	"github.com/partwise/partwise/schema"
@@ -66,38 +65,11 @@ func (b *backlog) dropsTriggers(table schema.Name, target *schema.Table) bool {
 }
 
 func (b *backlog) read(ctx context.Context, start Start) error {
-	end, err := LogEnd(ctx, start.Source)
-	if err != nil {
-		return err
-	}
-	log, err := source.Open(ctx, source.Config{Server: start.Source, From: start.From, Base: start.From.GTIDs})
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	decoder := binlog.NewDecoder(log)
-	for at := start.From.Next; at.File == "" || at.Compare(end) < 0; {
-		event, err := decoder.Next(ctx)
-		if err != nil {
-			return err
+	return start.eachStatement(ctx, b.statement, func(rows *binlog.Rows) {
+		if d := b.departures[schema.Name{DB: rows.Table.DB, Table: rows.Table.Name}]; d != nil {
+			d.add(rows)
 		}
-		switch e := event.(type) {
-		case *binlog.Rows:
-			if d := b.departures[schema.Name{DB: e.Table.DB, Table: e.Table.Name}]; d != nil {
-				d.add(e)
-			}
-		case *binlog.Statement:
-			// Replay stops at a statement that cannot be read.
-			if s, err := seed.Parse(e, start.Session); err == nil && !s.Temporary {
-				b.statement(s)
-			}
-		case *binlog.Commit:
-			at = e.Next
-		case *binlog.Idle:
-			at = e.Next
-		}
-	}
-	return nil
+	})
 }
 
 var keyWords = regexp.MustCompile(`(?i)\b(FOREIGN|REFERENCES|CONSTRAINT)\b`)

@@ -30,7 +30,7 @@ func engines(source, target *schema.Table) []Finding {
 	switch {
 	case plain(target):
 		return []Finding{{NonTransactional, source.Name,
-			"it is non-transactional (" + target.Engine + ") on the target, so a crash can repeat or lose its changes", alter(target, "ENGINE=InnoDB")}}
+			"it is non-transactional (" + target.Engine + ") on the target, so readers see its rows early, and after an interrupted write it is compared whole with the source", alter(target, "ENGINE=InnoDB")}}
 	case plain(source):
 		return []Finding{{NonTransactional, source.Name,
 			"it is non-transactional (" + source.Engine + ") on the source, so after a crash there its rows may not match the log",

@@ -1,5 +1,5 @@
 // Package check finds what would make replay stop or go wrong, before it starts.
-// It only reads, and returns all that it finds as values.
+// Its checks leave both servers as they are, and return all that they find as values.
 package check
 
 import (
@@ -30,7 +30,9 @@ const (
 	MissingLog Kind = "missing_log"
 	// JobState: what the servers hold of this or another job forbids the run.
 	JobState Kind = "job_state"
-	// BadFilter: a cascade's parent is filtered out, or two tables get one name.
+	// SecondWriter: another job, a native channel or the source's event writes a table of the job.
+	SecondWriter Kind = "second_writer"
+	// BadFilter: a flag names what does not exist, a cascade's parent is filtered out, or two tables get one name.
 	BadFilter         Kind = "bad_filter"
 	LostCascade       Kind = "lost_cascade"
 	InventedCascade   Kind = "invented_cascade"
@@ -76,7 +78,7 @@ const (
 // Refuses reports whether a finding of this kind keeps a job from being created.
 func (k Kind) Refuses() bool {
 	return slices.Contains([]Kind{
-		NoAccess, UnsupportedServer, SameServer, SourceSetting, TargetSetting, MissingGrant, MissingLog, JobState,
+		NoAccess, UnsupportedServer, SameServer, SourceSetting, TargetSetting, MissingGrant, MissingLog, JobState, SecondWriter,
 		BadFilter, LostCascade, InventedCascade, TargetTriggers, OlderHistory, UnwritableColumns, TargetHasRows, GroupRefuses,
 	}, k)
 }

@@ -149,8 +149,9 @@ func TestWhatOnlyAPersonCanMend(t *testing.T) {
 	s.onTarget(ranged+"(10))", "CREATE TABLE wide (v BIGINT)")
 	s.require(s.check(applier.Config{}), "error missing_table absent", "warning uncovered_range short", "warning sql_writer wide")
 	s.require(s.check(applier.Config{Include: []string{"d.wide"}, Writer: "binlog"}), "error unwritable_columns wide")
-	s.require(s.check(applier.Config{Include: []string{"e.*"}}), "warning undecided")
-	s.require(s.check(applier.Config{Include: []string{"d.wide"}, KeepDropped: []string{"d.typo"}}), "warning sql_writer wide", "warning caution")
+	s.require(s.check(applier.Config{Include: []string{"e.*"}}), "error bad_filter")
+	s.require(s.check(applier.Config{Include: []string{"e*.*"}}), "warning undecided")
+	s.require(s.check(applier.Config{Include: []string{"d.wide"}, KeepDropped: []string{"d.typo"}}), "warning sql_writer wide", "error bad_filter")
 
 	// From the first statement on, the log creates the table.
 	s.target.Exec(t, "DROP DATABASE d")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/partwise/partwise/internal/archive"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/filter"
 	"github.com/partwise/partwise/internal/progress"
@@ -30,6 +31,14 @@ type Start struct {
 	NoSource bool
 	// Snapshot means that the tables of Seeded are about to be copied, and what the target lacks created.
 	Snapshot bool
+	// Files, unless nil, holds the log. LogUnread means that the backlog cannot be read, or is not to be.
+	Files     *archive.Archive
+	LogUnread bool
+	// Patterns are the values of flags that the job does not have yet. What they spell out must exist.
+	Patterns []filter.Named
+	// EventsDue means that the source's events are yet to be disabled on the target.
+	EventsDue bool
+	TwoWay    bool
 }
 
 // Report is what a new job has to know.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/partwise/partwise/internal/definitions"
+	"github.com/partwise/partwise/internal/filter"
 	"github.com/partwise/partwise/internal/grants"
 	"github.com/partwise/partwise/schema"
 )
@@ -61,7 +62,7 @@ func (r *reviewer) sourceGrants() {
 			"name a database for *.* if you wish; on the source: "+r.sourceHeld.Grant(schema.Name{}, "SELECT")))
 		return
 	}
-	if len(r.today) == 0 && !r.start.Filter.IsZero() {
+	if len(r.today) == 0 && !r.start.Filter.IsZero() && !slices.ContainsFunc(r.start.Patterns, func(p filter.Named) bool { return p.Literal().DB != "" }) {
 		r.add(about(Undecided, "the source shows no database that the job's filters admit",
 			"check the spelling of "+r.start.Filter.String()+", and that the source's account has SELECT there"))
 	}

@@ -31,15 +31,14 @@ func (r *reviewer) definers(ctx context.Context, objects map[string][]definition
 		if slices.ContainsFunc(objects[definer], r.willCreate) {
 			needs = surely
 		}
-		_, err := r.targetConn.Query(ctx, "SHOW GRANTS FOR "+account)
-		missing := db.Code(err) == mysql.ER_NONEXISTING_GRANT
+		missing, hidden, err := r.lacksAccount(ctx, account)
 		switch {
+		case err != nil:
+			return err
 		case missing:
 			r.add(missingDefiner(account, objects[definer]))
-		case fault.Denied(err):
+		case hidden:
 			unknown = append(unknown, account)
-		case failed(ctx, err):
-			return err
 		}
 		r.needToName(definer, missing, needs, perhaps)
 	}
@@ -48,6 +47,15 @@ func (r *reviewer) definers(ctx context.Context, objects map[string][]definition
 			"see that they exist, or "+onTarget(r.held.Grant(schema.Name{DB: "mysql"}, "SELECT"))))
 	}
 	return r.trust(ctx, objects)
+}
+
+// lacksAccount reports whether the target lacks an account, or hides whether it does.
+func (r *reviewer) lacksAccount(ctx context.Context, account string) (missing, hidden bool, err error) {
+	_, err = r.targetConn.Query(ctx, "SHOW GRANTS FOR "+account)
+	if failed(ctx, err) {
+		return false, false, err
+	}
+	return db.Code(err) == mysql.ER_NONEXISTING_GRANT, fault.Denied(err), nil
 }
 
 // needToName adds what it takes to create something with another account as its definer.
@@ -90,20 +98,6 @@ func (r *reviewer) trust(ctx context.Context, objects map[string][]definitions.L
 	if distrusts == "1" {
 		r.add(about(UsefulGrant, "the source has functions or triggers, and a target with a binlog lets only an account with SUPER create those",
 			onTarget("SET PERSIST log_bin_trust_function_creators = ON")))
-	}
-	return err
-}
-
-// events warns of events that run on the target, in a database that the job writes.
-func (r *reviewer) events(ctx context.Context) error {
-	rows, err := r.targetConn.Query(ctx, "SELECT EVENT_SCHEMA, EVENT_NAME FROM information_schema.EVENTS"+
-		" WHERE STATUS = 'ENABLED' AND @@event_scheduler = 'ON' ORDER BY 1, 2")
-	for _, row := range rows {
-		name := schema.Name{DB: row[0].String, Table: row[1].String}
-		if len(r.start.Filter.Sources(schema.Name{DB: name.DB})) > 0 {
-			r.add(about(OtherWriters, fmt.Sprintf("event %s is enabled on the target, and what it changes there differs from the source", name),
-				"unless it is the target's own, "+onTarget("ALTER EVENT "+db.Ident(name.DB, name.Table)+" DISABLE")))
-		}
 	}
 	return err
 }

@@ -30,6 +30,8 @@ type reviewer struct {
 	// today has the source's admitted objects, and present what the target has, by the names there.
 	today   []definitions.Listed
 	present map[schema.Object]bool
+	// sourceNames has the source's databases and tables, admitted or not.
+	sourceNames names
 	// version is the target's.
 	version  int
 	findings []Finding
@@ -44,7 +46,7 @@ func review(ctx context.Context, start Start) (*Comparison, []Finding, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	r := &reviewer{Comparison: c, start: start}
+	r := &reviewer{Comparison: c, start: start, sourceNames: names{}}
 	if r.targetConn, err = dialForRows(ctx, start.Target); err != nil {
 		return nil, nil, err
 	}
@@ -57,7 +59,7 @@ func review(ctx context.Context, start Start) (*Comparison, []Finding, error) {
 		defer r.sourceConn.Close()
 		steps = append(steps, r.listSource, r.unlogged)
 	}
-	for _, step := range append(steps, r.targetGrants, r.events, r.tables) {
+	for _, step := range append(steps, r.patterns, r.targetGrants, r.events, r.channels, r.tables) {
 		if err := step(ctx); err != nil {
 			return nil, nil, fmt.Errorf("checking the tables: %w", err)
 		}
@@ -84,8 +86,26 @@ func (r *reviewer) listSource(ctx context.Context) (err error) {
 		return err
 	}
 	r.today, err = definitions.List(ctx, r.sourceConn, r.start.Session)
+	for _, o := range r.today {
+		r.sourceNames.add(o.Object)
+	}
 	r.today = slices.DeleteFunc(r.today, func(o definitions.Listed) bool { return !r.start.Filter.Admits(o.Owner) })
 	r.sourceGrants()
+	return err
+}
+
+func (r *reviewer) channels(ctx context.Context) error {
+	var tables []schema.Name
+	for _, t := range r.config.Tables.Tables() {
+		tables = append(tables, t.Name)
+	}
+	for _, o := range r.today {
+		if o.Object.Type == schema.TableObject && r.config.Tables.Table(o.Owner) == nil {
+			tables = append(tables, o.Owner)
+		}
+	}
+	findings, err := Channels(ctx, r.targetConn, r.start.Filter, r.start.From, func() ([]schema.Name, error) { return tables, nil })
+	r.add(findings...)
 	return err
 }
 

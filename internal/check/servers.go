@@ -29,7 +29,7 @@ type Servers struct {
 	Delay  time.Duration
 	// Job is the job's name.
 	Job string
-	// WholeTransactions is --consistency transaction, and RecordGTIDs --record-gtids.
+	// WholeTransactions is any --consistency but partition, and RecordGTIDs --record-gtids.
 	WholeTransactions, RecordGTIDs bool
 	// Workers is the most connections that write at once.
 	Workers int
@@ -48,6 +48,8 @@ type Survey struct {
 	StateReadable, HasJob bool
 	// Session gives the source's Version and LowerCaseNames.
 	Session schema.Session
+	// SourceUUID is its server_uuid.
+	SourceUUID string
 
 	retention retention
 }
@@ -151,7 +153,6 @@ func (s *side) upstreams(ctx context.Context) ([]string, error) {
 // Survey looks at both servers at once. It costs each a connection and a few round trips.
 func (c Servers) Survey(ctx context.Context) Survey {
 	var survey Survey
-	var upstreams []string
 	from, to := &side{role: source.AsSource}, &side{role: source.AsTarget}
 	var both sync.WaitGroup
 	both.Go(func() {
@@ -163,22 +164,19 @@ func (c Servers) Survey(ctx context.Context) Survey {
 			return err
 		})
 	})
-	survey.TargetUsable = to.visit(ctx, c.Target, func(ctx context.Context) (err error) {
+	survey.TargetUsable = to.visit(ctx, c.Target, func(ctx context.Context) error {
 		to.asTarget(c)
 		if err := to.connections(ctx, c.Workers); err != nil {
 			return err
 		}
-		if err := to.state(ctx, c.Job, &survey); err != nil {
-			return err
-		}
-		upstreams, err = to.upstreams(ctx)
-		return err
+		return to.state(ctx, c.Job, &survey)
 	})
 	both.Wait()
 	survey.LogUsable = survey.LogUsable && survey.SourceUsable
 	survey.Session = schema.Session{Version: schema.ParseVersion(from.release.String()), LowerCaseNames: from.number("lower_case_table_names") != 0}
+	survey.SourceUUID = from.vars["server_uuid"]
 	if survey.SourceUsable && survey.TargetUsable {
-		survey.TargetUsable = to.beside(from, upstreams)
+		survey.TargetUsable = to.beside(from)
 	}
 	survey.Findings, survey.SourceAway, survey.TargetAway = slices.Concat(from.findings, to.findings), from.away, to.away
 	return survey

@@ -35,8 +35,8 @@ func (s *side) asTarget(c Servers) {
 		s.add(TargetSetting, fmt.Sprintf("the target's max_allowed_packet is %d, and partwise needs %d", packet, leastPacket), s.set("max_allowed_packet", 64<<20))
 	}
 	if limit := s.member.SizeLimit; limit > 0 && c.WholeTransactions {
-		s.add(Caution, fmt.Sprintf("under --consistency transaction, replay stops at a transaction above the target's %s of %d bytes", cluster.LimitVariable, limit),
-			"use --consistency auto, or "+cluster.RaiseLimit)
+		s.add(Caution, fmt.Sprintf("replay stops at a transaction above the target's %s of %d bytes", cluster.LimitVariable, limit),
+			"use --consistency partition, or "+cluster.RaiseLimit)
 	}
 	if c.RecordGTIDs {
 		s.recording()
@@ -132,7 +132,7 @@ func (s *side) stateGrants(ctx context.Context) error {
 }
 
 // beside compares the target with the source, and reports whether they are two servers.
-func (s *side) beside(source *side, upstreams []string) bool {
+func (s *side) beside(source *side) bool {
 	uuid := source.vars["server_uuid"]
 	if uuid == s.vars["server_uuid"] {
 		s.add(SameServer, "the source and the target are the same server (server_uuid "+uuid+")",
@@ -150,10 +150,6 @@ func (s *side) beside(source *side, upstreams []string) bool {
 	if theirs, ours := source.number("max_allowed_packet"), s.number("max_allowed_packet"); ours < theirs && ours >= leastPacket {
 		s.add(SmallPacket, fmt.Sprintf("max_allowed_packet is %d on the source and %d on the target, so replay stops at a value between the two", theirs, ours),
 			s.set("max_allowed_packet", theirs))
-	}
-	if slices.Contains(upstreams, uuid) {
-		s.add(OtherWriters, "the target also replicates natively from the source, so changes to the same tables would arrive twice",
-			"use partwise catchup, or "+onTarget("STOP REPLICA"))
 	}
 	return true
 }

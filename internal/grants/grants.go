@@ -89,6 +89,9 @@ func unquote(name string) string {
 	return strings.ReplaceAll(name[1:len(name)-1], quote+quote, quote)
 }
 
+// FoldsNames reports that the server's lower_case_table_names is not 0.
+func (s *Set) FoldsNames() bool { return s.foldsNames }
+
 func (s *Set) fold(name schema.Name) schema.Name {
 	if s.foldsNames {
 		return schema.Name{DB: strings.ToLower(name.DB), Table: strings.ToLower(name.Table)}
@@ -130,7 +133,7 @@ func (s *Set) onDatabase(name string) (list []string) {
 		if escapeWildcards(name) == scope.DB {
 			return privileges
 		}
-		if like([]rune(scope.DB), []rune(name)) {
+		if Like(scope.DB, name) {
 			list = append(list, privileges...)
 		}
 	}
@@ -139,7 +142,10 @@ func (s *Set) onDatabase(name string) (list []string) {
 
 var escapeWildcards = strings.NewReplacer(`\`, `\\`, "_", `\_`, "%", `\%`).Replace
 
-// like is LIKE. It returns only to the last %, so its time is at most the product of the lengths.
+// Like is LIKE, as in grants and replication filters.
+func Like(pattern, name string) bool { return like([]rune(pattern), []rune(name)) }
+
+// like is Like. It returns only to the last %, so its time is at most the product of the lengths.
 func like(pattern, name []rune) bool {
 	p, n, star, resume := 0, 0, -1, 0
 	for n < len(name) {
@@ -186,7 +192,7 @@ func (s *Set) spelling(name string) string {
 	}
 	var patterns []string
 	for scope := range s.granted {
-		if scope.DB != "" && scope.Table == "" && like([]rune(scope.DB), []rune(folded)) {
+		if scope.DB != "" && scope.Table == "" && Like(scope.DB, folded) {
 			patterns = append(patterns, scope.DB)
 		}
 	}

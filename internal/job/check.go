@@ -4,10 +4,14 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/partwise/partwise/internal/barrier"
 	"github.com/partwise/partwise/internal/check"
 	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/filter"
+	"github.com/partwise/partwise/internal/home"
 	"github.com/partwise/partwise/internal/progress"
 	"github.com/partwise/partwise/internal/seed"
 	"github.com/partwise/partwise/internal/state"
@@ -19,19 +23,67 @@ func (j *Job) start(env Env, seeded *seed.Result, at progress.Mark) check.Start 
 	return check.Start{
 		Source: env.Source, NoSource: env.Files != nil, Target: env.Target, From: at, Seeded: seeded,
 		Session: j.Session(), Filter: j.Filter, Keeps: j.Keeps, OnlySQL: !env.Writers.RawAllowed(), OnlyBinlog: env.Writers.RawRequired(),
-		Snapshot: env.snapshot,
+		Snapshot: env.snapshot, Files: env.Files, TwoWay: env.TwoWay || j.Sites.TwoWay,
 	}
 }
 
-// examine looks for what would go wrong in a new job.
+// examine looks for what would go wrong in a new job, or with the tables that a wider filter adds.
 func (j *Job) examine(ctx context.Context, env Env, seeded *seed.Result, from progress.Mark) (check.Report, error) {
-	for _, pattern := range j.KeepDropped {
-		alone, tables := Job{KeepDropped: []string{pattern}, LowerCaseNames: j.LowerCaseNames}, seeded.Dictionary.Tables()
-		if len(tables) > 0 && !slices.ContainsFunc(tables, func(t *schema.Table) bool { return alone.Keeps(t.Name) }) {
-			env.Logger.WarnContext(ctx, "--keep-dropped matches no table at the start; it takes the source's names", "pattern", pattern)
+	start, others, err := j.firstStart(ctx, env, seeded, from)
+	if err != nil {
+		return check.Report{}, err
+	}
+	report, err := check.NewJob(ctx, start)
+	report.Findings = append(others, report.Findings...)
+	return report, err
+}
+
+// firstStart is start for tables that the job is about to take on. It also returns the objections of the target's other jobs.
+func (j *Job) firstStart(ctx context.Context, env Env, seeded *seed.Result, at progress.Mark) (check.Start, []check.Finding, error) {
+	start := j.start(env, seeded, at)
+	conn, err := state.Connect(ctx, env.Target)
+	if err != nil {
+		return start, nil, err
+	}
+	defer conn.Close()
+	n, err := j.readNeighbours(ctx, conn)
+	if err != nil && !fault.Denied(err) { // the survey has that finding
+		return start, nil, err
+	}
+	start.EventsDue, start.Patterns = true, j.patterns(env.Homes)
+	if n.self.Job != nil {
+		// What a job has already may name tables that are gone since.
+		has := n.self.patterns(n.self.Sites.Homes)
+		start.Patterns = slices.DeleteFunc(start.Patterns, func(p filter.Named) bool {
+			return slices.ContainsFunc(has, func(old filter.Named) bool { return old.String() == p.String() })
+		})
+	}
+	return start, n.objections(j, tablesOf(seeded), at), nil
+}
+
+// Slips finds the job's patterns that match nothing on the source, and nearly match something.
+func (j *Job) Slips(ctx context.Context, source *db.Conn) ([]check.Finding, error) {
+	return check.Slips(ctx, source, j.Session(), j.patterns(j.Sites.Homes))
+}
+
+// patterns lists the values of all flags that name the source's tables, as the source spells those.
+func (j *Job) patterns(homes home.Homes) []filter.Named {
+	named := j.Filter.Named()
+	for _, text := range j.KeepDropped {
+		if j.LowerCaseNames {
+			text = strings.ToLower(text)
+		}
+		if pattern, err := filter.ParsePattern(text); err == nil {
+			named = append(named, filter.Named{Flag: "--keep-dropped", Value: text, Pattern: pattern})
 		}
 	}
-	return check.NewJob(ctx, j.start(env, seeded, from))
+	if j.LowerCaseNames {
+		homes = homes.Lower()
+	}
+	for _, h := range homes {
+		named = append(named, filter.Named{Flag: "--home", Value: h.String(), Pattern: h.Pattern})
+	}
+	return named
 }
 
 // Recheck compares the target with the dictionary of a job that exists, and may be running.
@@ -40,8 +92,13 @@ func (j *Job) Recheck(ctx context.Context, env Env, target *db.Conn, name string
 	if err != nil {
 		return nil, err
 	}
-	start := j.start(env, &seed.Result{Dictionary: before}, progress.Mark{})
-	start.NoSource = !liveSource
+	n, err := j.readNeighbours(ctx, target)
+	if err != nil {
+		return nil, err
+	}
+	start := j.start(env, &seed.Result{Dictionary: before}, n.self.status.Progress.Mark)
+	// Without its live source, nothing tells a job's events from the target's own.
+	start.NoSource, start.EventsDue = !liveSource, n.self.claims.eventsDue(j) && (liveSource || env.Files != nil)
 	findings, err := check.Tables(ctx, start)
 	if err != nil {
 		return nil, err
@@ -54,7 +111,7 @@ func (j *Job) Recheck(ctx context.Context, env Env, target *db.Conn, name string
 	if busy || stillBusy {
 		findings = check.Doubted(findings, "the job is in the middle of a statement, which may be the reason")
 	}
-	return slices.DeleteFunc(findings, func(f check.Finding) bool {
+	return slices.DeleteFunc(append(n.shared(), findings...), func(f check.Finding) bool {
 		return !reflect.DeepEqual(before.Table(f.Table), after.Table(f.Table)) ||
 			f.Kind == check.MissingTable && slices.Contains(status.CopyingTables, f.Table.String())
 	}), err

@@ -12,6 +12,7 @@ import (
 	"github.com/partwise/partwise/internal/progress"
 	"github.com/partwise/partwise/internal/seed"
 	"github.com/partwise/partwise/internal/source"
+	"github.com/partwise/partwise/internal/state"
 	"github.com/partwise/partwise/partition"
 	"github.com/partwise/partwise/schema"
 )
@@ -37,23 +38,33 @@ func create(ctx context.Context, env Env, request Request) (_ *Job, from progres
 	if err != nil {
 		return nil, from, err
 	}
-	var kept map[schema.Name]partition.Kept
-	if !request.nativeReplica {
-		if kept, err = job.preflight(ctx, env, seeded, from.Mark); err != nil {
-			return nil, from, err
-		}
-	}
-	settings, err := json.Marshal(job)
-	if err != nil {
-		return nil, from, err
-	}
-	stored, err := env.Store.Create(ctx, settings, from.Mark, barrier.Seeded(seeded, from.Mark.Server, kept))
+	stored, err := job.store(ctx, env, request, seeded, from.Mark)
 	if err != nil {
 		return nil, from, err
 	}
 	job.ID = stored.ID
 	env.Logger.InfoContext(ctx, "job created", "job", stored.Name, "tables", len(seeded.Dictionary.Tables()))
 	return job, from, nil
+}
+
+// store checks a job that starts at a mark, and adds it to the target. A catch-up has checks of its own.
+func (j *Job) store(ctx context.Context, env Env, request Request, seeded *seed.Result, at progress.Mark) (*state.Job, error) {
+	if request.nativeReplica {
+		settings, err := json.Marshal(j)
+		if err != nil {
+			return nil, err
+		}
+		return env.Store.Create(ctx, settings, at, barrier.Seeded(seeded, at.Server, nil))
+	}
+	kept, err := j.preflight(ctx, env, seeded, at)
+	if err != nil {
+		return nil, err
+	}
+	return j.add(ctx, env, seeded, at, func(tx *state.Tx) {
+		for object := range barrier.Seeded(seeded, at.Server, kept) {
+			tx.PutObject(object)
+		}
+	})
 }
 
 func startLive(ctx context.Context, env Env, from string) (mark progress.Mark, info source.Info, err error) {

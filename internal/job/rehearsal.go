@@ -107,7 +107,7 @@ func (r *Rehearsal) copy(ctx context.Context, j *Job, admits func(schema.Name) b
 				cause, next, _ := strings.Cut(hidden, "; ")
 				r.findings = append(r.findings, check.Finding{Kind: check.UsefulGrant, Cause: cause, Next: next})
 			}
-			return r.compare(ctx, j, s.Dictionary, true)
+			return r.compare(ctx, j, s.Dictionary, s.mark, true)
 		}
 		if err := r.note(check.MissingGrant, err); err != nil {
 			return err
@@ -117,10 +117,14 @@ func (r *Rehearsal) copy(ctx context.Context, j *Job, admits func(schema.Name) b
 }
 
 // compare adds what a dictionary shows without the log. A finding that is there already is left out.
-func (r *Rehearsal) compare(ctx context.Context, j *Job, dictionary *schema.Dictionary, snapshot bool) error {
-	start := j.start(r.Env, &seed.Result{Dictionary: dictionary}, progress.Mark{})
-	start.Snapshot = snapshot
+func (r *Rehearsal) compare(ctx context.Context, j *Job, dictionary *schema.Dictionary, at progress.Mark, snapshot bool) error {
+	start, others, err := j.firstStart(ctx, r.Env, &seed.Result{Dictionary: dictionary}, at)
+	if err != nil {
+		return r.note(check.JobState, err)
+	}
+	start.Snapshot, start.LogUnread = snapshot, !snapshot
 	findings, err := check.Tables(ctx, start)
+	findings = append(others, findings...)
 	if !snapshot && !r.startsNow() {
 		findings = slices.DeleteFunc(findings, func(f check.Finding) bool { return f.Kind == check.MissingTable })
 		findings = check.Doubted(findings, "as the source is today; its log since --from was not read")
@@ -225,5 +229,5 @@ func (r *Rehearsal) asOfToday(ctx context.Context, j *Job, admits func(schema.Na
 	if err != nil {
 		return r.note(check.NoAccess, err)
 	}
-	return r.compare(ctx, j, today, snapshot)
+	return r.compare(ctx, j, today, progress.Mark{Server: r.Survey.SourceUUID}, snapshot)
 }

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-mysql-org/go-mysql/client"
-
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
 )
@@ -212,29 +210,12 @@ func brief(set binlog.GTIDSet) string {
 }
 
 func readChannels(ctx context.Context, conn *db.Conn, release Version) (channels []channel, err error) {
-	// The columns are found by name, since their order differs between releases.
-	err = conn.Do(ctx, func(raw *client.Conn) error {
-		result, err := raw.Execute("SHOW " + release.replicaWord() + " STATUS")
-		if err != nil {
-			return err
-		}
-		defer result.Close()
-		channels = make([]channel, result.RowNumber())
-		for row := range channels {
-			for column, field := range result.Fields {
-				value := string(result.Values[row][column].AsString())
-				switch string(field.Name) {
-				case "Source_UUID", "Master_UUID":
-					channels[row].upstream = value
-				case "Replica_IO_Running", "Replica_SQL_Running", "Slave_IO_Running", "Slave_SQL_Running":
-					channels[row].stopped = channels[row].stopped || value == "No"
-				}
-			}
-		}
-		return nil
-	})
+	rows, err := ReplicaStatus(ctx, conn, release)
 	if err != nil {
 		return nil, err
+	}
+	for _, row := range rows {
+		channels = append(channels, channel{upstream: row["Source_UUID"], stopped: row["Replica_IO_Running"] == "No" || row["Replica_SQL_Running"] == "No"})
 	}
 	// Group Replication's channels are not listed there.
 	group, err := conn.Query(ctx, "SHOW GLOBAL VARIABLES LIKE 'group_replication_group_name'")

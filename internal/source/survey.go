@@ -35,6 +35,20 @@ func Objections(ctx context.Context, conn *db.Conn, release Version) (settings [
 	return settings, nil, err
 }
 
+var presentWords = strings.NewReplacer("Master", "Source", "Slave", "Replica")
+
+// ReplicaStatus returns the rows of SHOW REPLICA STATUS, under the names that its columns have since 8.0.22.
+func ReplicaStatus(ctx context.Context, conn *db.Conn, release Version) ([]map[string]string, error) {
+	rows, err := conn.QueryNamed(ctx, "SHOW "+release.replicaWord()+" STATUS")
+	for i, row := range rows {
+		rows[i] = make(map[string]string, len(row))
+		for column, value := range row {
+			rows[i][presentWords.Replace(column)] = value
+		}
+	}
+	return rows, err
+}
+
 // Upstreams returns the server_uuid, or the group's name, behind each channel
 // by which a server is replicating now. It needs REPLICATION CLIENT.
 func Upstreams(ctx context.Context, conn *db.Conn, release Version) (upstreams []string, err error) {
