@@ -19,7 +19,8 @@ import (
 	"github.com/partwise/partwise/schema"
 )
 
-// A Guard keeps a running job the only writer of its tables. Rows and Statement are for one goroutine.
+// A Guard keeps a running job the only writer of its tables. Rows and Statement are for one
+// goroutine, and allow everything on a nil Guard.
 type Guard struct {
 	job    *Job
 	env    Env
@@ -131,10 +132,9 @@ func (g *Guard) save(ctx context.Context) error {
 	return g.env.Store.Update(ctx, nil, func(tx *state.Tx) error { g.claims.put(tx); return nil })
 }
 
-// Rows comes before the rows of a table that the dictionary lacks, as when the source's account cannot see it.
-// A nil Guard allows everything.
-func (g *Guard) Rows(ctx context.Context, name schema.Name) error {
-	if g == nil || slices.Contains(g.claims.Tables, name) || !g.job.Filter.Admits(name) {
+// Rows claims a table that has rows although the dictionary lacks it, as when the source's account cannot see it.
+func (g *Guard) Rows(ctx context.Context, name schema.Name, has *schema.Dictionary) error {
+	if g == nil || has.Table(name) != nil || slices.Contains(g.claims.Tables, name) {
 		return nil
 	}
 	return g.withNeighbours(ctx, func(n neighbours) error {
