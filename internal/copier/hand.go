@@ -180,9 +180,11 @@ func (h *hand) pour(term, ctx context.Context, w way, op binlog.Op, each func(vi
 // copy inserts the source's rows of a slice, and counts them.
 func (h *hand) copy(term, ctx context.Context, p *plan, s pair.Slice) (int, error) {
 	rows, bytes, err := h.pour(term, ctx, p.inserts, binlog.Insert, func(visit func([][]byte) error) error {
-		return h.readSource(ctx, p, func(ctx context.Context, conn *db.Conn) error {
-			return conn.Each(ctx, "SELECT "+p.inserts.codec.Select()+p.From(rowkey.Source, s), visit)
-		})
+		query := "SELECT " + p.inserts.codec.Select() + p.From(rowkey.Source, s)
+		if p.unbounded(s) {
+			return h.source.EachSlowly(ctx, p.Source.Name, query, visit)
+		}
+		return h.readSource(ctx, p, func(ctx context.Context, conn *db.Conn) error { return conn.Each(ctx, query, visit) })
 	})
 	if rows > 0 && err == nil {
 		p.rowBytes.Store(uint64(bytes/rows + 1))
@@ -201,7 +203,11 @@ func (h *hand) clear(term, ctx context.Context, p *plan, s pair.Slice) error {
 		}
 		_, _, err = h.pour(term, ctx, w, binlog.Delete, func(visit func([][]byte) error) error {
 			return h.readTarget(ctx, func(conn *db.Conn) error {
-				return conn.Each(ctx, "SELECT "+w.codec.Select()+p.From(rowkey.Target, s), visit)
+				query := "SELECT " + w.codec.Select() + p.From(rowkey.Target, s)
+				if p.unbounded(s) {
+					return view.EachSlowly(ctx, conn, h.Store.Dial, query, visit)
+				}
+				return conn.Each(ctx, query, visit)
 			})
 		})
 		return err

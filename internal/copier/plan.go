@@ -34,6 +34,9 @@ type plan struct {
 	second bool
 }
 
+// unbounded reports that a slice may be of any size, so that its rows are written while the server waits to send more.
+func (p *plan) unbounded(s pair.Slice) bool { return !p.Ranged() && s.Keys == nil }
+
 // way takes the rows that a SELECT returns to a writer.
 type way struct {
 	codec *rowimage.Codec
@@ -140,6 +143,10 @@ func (c *Copier) judge(term, ctx context.Context, t *table, p *plan, err error) 
 		// Someone may have changed a table without logging that.
 		if t.plan == p {
 			t.plan, t.doubted = nil, true
+			if errors.Is(err, errDuplicate) {
+				t.restart() // the row in the way may lie in a part that was not compared
+				c.unsaved[t] = true
+			}
 		}
 		return nil
 	}

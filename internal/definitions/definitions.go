@@ -37,6 +37,14 @@ type Set struct {
 	Dictionary *schema.Dictionary
 	// Hidden has a sentence for each kind of object that the account may not see.
 	Hidden []string
+	// Unread lists the objects that the account sees and may not read. Only a Tolerant reader returns any.
+	Unread []Unread
+}
+
+// Unread is an object whose definition is withheld, and the GRANT that would show it.
+type Unread struct {
+	Listed
+	Grant string
 }
 
 // The keywords of definitions.
@@ -77,7 +85,8 @@ const (
 	utf8mb4Default   = 255
 )
 
-func (d Definition) text() string {
+// Text returns the statement in UTF-8. Only a string that names its own character set may hold other bytes.
+func (d Definition) Text() string {
 	if d.UTF8 != nil {
 		return string(d.UTF8)
 	}
@@ -86,7 +95,7 @@ func (d Definition) text() string {
 
 // parse reads the statement as the server that source describes would.
 func (d Definition) parse(source schema.Session) *schema.Statement {
-	return schema.ParseStatement(d.text(), d.meaning(source))
+	return schema.ParseStatement(d.Text(), d.meaning(source))
 }
 
 func (d Definition) meaning(source schema.Session) schema.Session {

@@ -130,6 +130,10 @@ type Listed struct {
 	Definer string
 }
 
+func (o listed) public() Listed {
+	return Listed{Object: o.object(), Keyword: o.keyword, Owner: owner(o.key, o.table), Definer: o.definer}
+}
+
 // List names all objects that conn's account sees, and reads no definition.
 // server gives the Version and LowerCaseNames.
 func List(ctx context.Context, conn *db.Conn, server schema.Session) ([]Listed, error) {
@@ -147,7 +151,8 @@ func List(ctx context.Context, conn *db.Conn, server schema.Session) ([]Listed, 
 	}
 	all := make([]Listed, len(objects))
 	for i, o := range objects {
-		all[i] = Listed{Object: o.object(), Keyword: o.keyword, Owner: owner(o.key, o.table), Definer: cmp.Or(o.definer, definers[o.key])}
+		o.definer = cmp.Or(o.definer, definers[o.key])
+		all[i] = o.public()
 	}
 	return all, nil
 }

@@ -24,6 +24,8 @@ type Config struct {
 	Admits func(schema.Object) bool
 	// Session gives the source's Version and LowerCaseNames.
 	Session schema.Session
+	// Tolerant has Read go on past an object that the account may not read.
+	Tolerant bool
 }
 
 // A Reader reads a source's definitions, and remembers them until it is told of
@@ -101,11 +103,15 @@ func (r *Reader) Read(ctx context.Context) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(denied) > 0 {
-		return nil, r.refusal(denied, held)
+	unread := make([]Unread, len(denied))
+	for i, o := range denied {
+		unread[i] = Unread{o.public(), r.grantFor(o, held)}
+	}
+	if len(unread) > 0 && !r.config.Tolerant {
+		return nil, refusal(unread)
 	}
 	set := r.assemble(objects)
-	set.Hidden = r.hidden(objects, held)
+	set.Hidden, set.Unread = r.hidden(objects, held), unread
 	return set, nil
 }
 
@@ -170,10 +176,10 @@ func (r *Reader) assemble(objects []listed) *Set {
 			t := *c.parsed
 			set.Dictionary.Put(schema.Entry{Table: &t})
 		case view:
-			set.Dictionary.Put(schema.Entry{View: &schema.View{Name: o.name, Definition: c.text()}})
+			set.Dictionary.Put(schema.Entry{View: &schema.View{Name: o.name, Definition: c.Text()}})
 		case trigger:
 			set.Dictionary.Put(schema.Entry{Trigger: &schema.Trigger{
-				Name: o.name, Table: o.table, Order: o.rank, Definition: c.text(), Session: c.meaning(r.config.Session),
+				Name: o.name, Table: o.table, Order: o.rank, Definition: c.Text(), Session: c.meaning(r.config.Session),
 			}})
 			t := set.Dictionary.Table(o.table)
 			t.Triggers = append(t.Triggers, o.name.Table)
@@ -198,17 +204,20 @@ func (r *Reader) routineGrant(held *grants.Set) string {
 // routineTable holds the routines before 8.0.
 var routineTable = schema.Name{DB: "mysql", Table: "proc"}
 
-func (r *Reader) refusal(denied []listed, held *grants.Set) error {
+func (r *Reader) grantFor(o listed, held *grants.Set) string {
 	needs := map[string][]string{table: {"SELECT"}, view: {"SELECT", "SHOW VIEW"}, trigger: {"TRIGGER"}, event: {"EVENT"}}
+	if privileges, ok := needs[o.keyword]; ok {
+		return held.Grant(schema.Name{DB: o.name.DB}, privileges...)
+	}
+	return r.routineGrant(held)
+}
+
+func refusal(denied []Unread) error {
 	var statements []string
 	for _, o := range denied {
-		if privileges, ok := needs[o.keyword]; ok {
-			statements = append(statements, held.Grant(schema.Name{DB: o.name.DB}, privileges...))
-		} else {
-			statements = append(statements, r.routineGrant(held))
-		}
+		statements = append(statements, o.Grant)
 	}
-	cause := "the source's account may not read the definition of " + denied[0].object().String()
+	cause := "the source's account may not read the definition of " + denied[0].Object.String()
 	if len(denied) > 1 {
 		cause += fmt.Sprintf(", nor of %d more", len(denied)-1)
 	}

@@ -84,10 +84,7 @@ type run struct {
 
 // New returns a feed that starts at the mark.
 func New(c Config) *Feed {
-	t := &tap{log: c.Log, beforeWait: c.BeforeWait}
-	if c.Scope.Filter != nil {
-		t.redactor = c.Scope.redactor()
-	}
+	t := &tap{log: c.Log, beforeWait: c.BeforeWait, redactor: c.Scope.redactor()}
 	f := &Feed{
 		tap: t, decoder: binlog.NewDecoder(t), store: c.Store, server: c.Server, unprepared: c.Unprepared,
 		incomplete: c.Incomplete, scope: c.Scope, otherServer: c.Server != c.From.Mark.Server, prepared: map[binlog.XID]bool{},

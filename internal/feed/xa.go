@@ -26,10 +26,7 @@ type tap struct {
 }
 
 func (t *tap) store(ctx context.Context, record binlog.Record) error {
-	if t.redactor != nil {
-		record = t.redactor.Redact(record)
-	}
-	return t.writer.Add(ctx, record)
+	return t.writer.Add(ctx, t.redactor.Redact(record))
 }
 
 func (t *tap) Next(ctx context.Context) (binlog.Record, error) {

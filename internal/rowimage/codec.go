@@ -25,7 +25,7 @@ import (
 var Session = "SET character_set_client = utf8mb4, collation_connection = utf8mb4_general_ci, character_set_results = NULL, " +
 	"time_zone = '+00:00', sql_mode = " + db.SQLMode("NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES") + ", sql_auto_is_null = 0, " +
 	"sql_select_limit = 18446744073709551615, max_join_size = 18446744073709551615, sql_big_selects = 1, sql_buffer_result = 0, " +
-	"max_execution_time = 0, net_write_timeout = 3600, group_concat_max_len = 4294967295, max_sort_length = 32768, " +
+	"max_execution_time = 0, group_concat_max_len = 4294967295, max_sort_length = 32768, " +
 	"range_optimizer_max_mem_size = 0 /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"
 
 // Codec reads the rows of one table. Goroutines may share it.

@@ -129,7 +129,7 @@ func (s *script) Buffered() bool { return s.next < len(s.records) && !s.pauses[s
 
 // filling starts Fill. The function that it returns stops it and closes the spool.
 func filling(dir string, limit int64, from progress.Mark, source Source) (*Spool, func() error) {
-	s := must(Create(dir, limit))
+	s := must(Dir{Path: dir}.Create(limit))
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- s.Fill(ctx, server, from, source) }()
@@ -143,7 +143,7 @@ func filling(dir string, limit int64, from progress.Mark, source Source) (*Spool
 // store leaves a closed spool of all the records in dir.
 func store(t tester, dir string, limit int64, from progress.Mark, source Source) {
 	t.Helper()
-	s := must(Create(dir, limit))
+	s := must(Dir{Path: dir}.Create(limit))
 	defer s.Close()
 	if err := s.Fill(context.Background(), server, from, source); !errors.Is(err, io.EOF) {
 		t.Fatal(err)
@@ -166,7 +166,7 @@ func readAll(t tester, r binlog.Reader) (records []binlog.Record) {
 // recovered returns nil if no spool covers the mark.
 func recovered(t tester, dir string, mark progress.Mark) []binlog.Record {
 	t.Helper()
-	r, ok, err := Recover(dir, mark)
+	r, ok, err := Dir{Path: dir}.Recover(mark)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -70,14 +70,6 @@ type Spool struct {
 	closed bool
 }
 
-// Create is Dir.Create.
-func Create(dir string, limit int64) (*Spool, error) { return Dir{Path: dir}.Create(limit) }
-
-// Recover is Dir.Recover.
-func Recover(dir string, from progress.Mark) (*Recovered, bool, error) {
-	return Dir{Path: dir}.Recover(from)
-}
-
 // Create makes an empty spool of at most limit bytes, and removes the
 // earlier ones. Only a single record larger than limit exceeds it.
 func (d Dir) Create(limit int64) (*Spool, error) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -85,7 +86,7 @@ func TestAwaitEndOfAHalfReceivedTransaction(t *testing.T) {
 	for name, want := range map[string]error{"Fill ends": context.Canceled, "Close": ErrClosed} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				h, s := smallTransactions(1), must(Create(t.TempDir(), 1<<20))
+				h, s := smallTransactions(1), must(Dir{Path: t.TempDir()}.Create(1<<20))
 				defer s.Close()
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
@@ -111,7 +112,7 @@ func TestAwaitEndOfAHalfReceivedTransaction(t *testing.T) {
 }
 
 func TestReadingAllocatesPerFrameNotPerRecord(t *testing.T) {
-	h, s := smallTransactions(5000), must(Create(t.TempDir(), 1<<30))
+	h, s := smallTransactions(5000), must(Dir{Path: t.TempDir()}.Create(1<<30))
 	defer s.Close()
 	if err := s.Fill(t.Context(), server, h.marks[0], &script{records: h.records}); !errors.Is(err, io.EOF) {
 		t.Fatal(err)
@@ -168,12 +169,12 @@ func TestWhichMarksASpoolCovers(t *testing.T) {
 func TestAFormerLeaderCannotHarmItsSuccessor(t *testing.T) {
 	h, dir := smallTransactions(40), filepath.Join(t.TempDir(), "spool")
 	store(t, dir, 1<<16, h.marks[0], &script{records: h.records})
-	earlier, _, err := Recover(dir, h.marks[0])
+	earlier, _, err := Dir{Path: dir}.Recover(h.marks[0])
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer earlier.Close()
-	former, successor := must(Create(dir, 1<<16)), must(Create(dir, 1<<16))
+	former, successor := must(Dir{Path: dir}.Create(1<<16)), must(Dir{Path: dir}.Create(1<<16))
 	defer former.Close()
 	defer successor.Close()
 	if paths := segmentPaths(dir); len(paths) > 0 {
@@ -206,7 +207,7 @@ func TestFilesArePrivateAndOnlyOursAreRemoved(t *testing.T) {
 		}
 	}
 	other := filepath.Join(dir, "notes.txt")
-	r, ok, err := Recover(dir, h.marks[0])
+	r, ok, err := Dir{Path: dir}.Recover(h.marks[0])
 	if !ok {
 		t.Fatal("nothing was recovered", err)
 	}
@@ -224,15 +225,15 @@ func TestFilesArePrivateAndOnlyOursAreRemoved(t *testing.T) {
 
 func TestStorageFailuresAreDistinct(t *testing.T) {
 	h, dir := smallTransactions(1), filepath.Join(t.TempDir(), "spool")
-	s := must(Create(dir, 1<<20))
+	s := must(Dir{Path: dir}.Create(1 << 20))
 	defer s.Close()
 	if err := errors.Join(os.Remove(dir), os.WriteFile(dir, nil, 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	errFill := s.Fill(t.Context(), server, h.marks[0], &script{records: h.records})
 	_, errNext := s.Next(t.Context())
-	_, errCreate := Create(dir, 1<<20)
-	_, _, errRecover := Recover(dir, h.marks[0])
+	_, errCreate := Dir{Path: dir}.Create(1 << 20)
+	_, _, errRecover := Dir{Path: dir}.Recover(h.marks[0])
 	for call, err := range map[string]error{"Fill": errFill, "Next": errNext, "Create": errCreate, "Recover": errRecover} {
 		if !errors.Is(err, ErrStorage) {
 			t.Errorf("%s: %v", call, err)
@@ -242,7 +243,7 @@ func TestStorageFailuresAreDistinct(t *testing.T) {
 
 func TestALiveFileThatIsCutOffIsNotTheEndOfTheLog(t *testing.T) {
 	h, dir := smallTransactions(1), t.TempDir()
-	s := must(Create(dir, 1<<20))
+	s := must(Dir{Path: dir}.Create(1 << 20))
 	defer s.Close()
 	if err := s.Fill(t.Context(), server, h.marks[0], &script{records: h.records}); !errors.Is(err, io.EOF) {
 		t.Fatal(err)
@@ -252,5 +253,69 @@ func TestALiveFileThatIsCutOffIsNotTheEndOfTheLog(t *testing.T) {
 	}
 	if _, err := s.Next(t.Context()); !errors.Is(err, ErrStorage) || errors.Is(err, io.EOF) {
 		t.Fatal(err)
+	}
+}
+
+// storeIn leaves a closed spool of three transactions in a Dir.
+func storeIn(t *testing.T, d Dir) *history {
+	t.Helper()
+	h, s := smallTransactions(3), must(d.Create(1<<20))
+	defer s.Close()
+	if err := s.Fill(t.Context(), server, h.marks[0], &script{records: h.records}); !errors.Is(err, io.EOF) {
+		t.Fatal(err)
+	}
+	return h
+}
+
+func TestASpoolOfAnotherFilterIsNotRecovered(t *testing.T) {
+	dir := t.TempDir()
+	h := storeIn(t, Dir{Path: dir, Filter: "narrow"})
+	for filter, want := range map[string]bool{"narrow": true, "wide": false, "": false} {
+		r, ok, err := Dir{Path: dir, Filter: filter}.Recover(h.marks[0])
+		if r.Close(); ok != want || err != nil {
+			t.Errorf("under the filter %q, Recover gives %t and %v", filter, ok, err)
+		}
+	}
+}
+
+func TestAnUnredactedSpoolServesAnyFilter(t *testing.T) {
+	dir, h := t.TempDir(), smallTransactions(3)
+	g := must(createSegment(dir, "first", header{Version: unredactedVersion, Origin: origin{Server: server, Next: h.marks[0].Next}}))
+	var frame frameBuilder
+	for _, record := range h.records {
+		frame.add(record)
+	}
+	must(g.file.Write(seal(frame.data)))
+	closeAll([]*segment{g})
+	r, ok, err := Dir{Path: dir, Filter: "any"}.Recover(h.marks[0])
+	if !ok {
+		t.Fatal("nothing is recovered:", err)
+	}
+	defer r.Close()
+	requireRecords(t, readAll(t, r), h.between(0, 3))
+}
+
+func TestSweepSparesWhatAJobMayNeed(t *testing.T) {
+	root := t.TempDir()
+	for id, target := range map[string]string{"own": "", "live": "here", "forgotten": "here", "elsewhere": "there", "unknown": ""} {
+		storeIn(t, Dir{Path: filepath.Join(root, id), Target: target})
+	}
+	for _, step := range []struct {
+		own  bool
+		err  error
+		want string
+	}{
+		{true, errors.New("fenced"), "elsewhere forgotten live own unknown"},
+		{false, nil, "elsewhere live own unknown"},
+		{true, nil, "elsewhere live unknown"},
+	} {
+		err := Dir{Path: filepath.Join(root, "own"), Target: "here"}.Sweep(step.own, func() ([]string, error) { return []string{"own", "live"}, step.err })
+		var left []string
+		for _, entry := range must(os.ReadDir(root)) {
+			left = append(left, entry.Name())
+		}
+		if got := strings.Join(left, " "); got != step.want || !errors.Is(err, step.err) {
+			t.Errorf("the sweep leaves %s (%v), want %s", got, err, step.want)
+		}
 	}
 }
