@@ -46,6 +46,9 @@ func (t *term) openCopier(ctx context.Context, leave context.CancelCauseFunc) (e
 	if err != nil || t.drifted == (schema.Name{}) {
 		return err
 	}
+	if err := t.mayRepair(ctx, t.drifted); err != nil {
+		return err
+	}
 	if err = t.copier.Compare(ctx, t.drifted); err == nil {
 		t.drifted = schema.Name{}
 	}
@@ -76,6 +79,9 @@ func (r *reader) startCopy(ctx context.Context) error {
 }
 
 func (t *term) mend(ctx context.Context, order control.Mend) error {
+	if err := t.mayRepair(ctx, order.Table); err != nil {
+		return err
+	}
 	t.Logger.Info("repairing", "table", order.Table.String(), "rows", len(order.Keys), "partitions", len(order.Parts))
 	return t.copier.Mend(ctx, order.Table, order.Keys, order.Parts)
 }
@@ -115,6 +121,9 @@ func (r *reader) incomplete(ctx context.Context, tables []schema.Name) error {
 }
 
 func (r *reader) compare(ctx context.Context, tables []schema.Name) error {
+	if err := r.mayRepair(ctx, tables...); err != nil {
+		return err
+	}
 	if err := r.crew.Drain(ctx); err != nil {
 		return err
 	}

@@ -13,13 +13,15 @@ import (
 )
 
 // scope is what may be stored of the source's log.
-func (t *term) scope() feed.Scope { return feed.Scope{Filter: t.job.Filter, Source: t.job.Session()} }
+func (t *term) scope() feed.Scope {
+	return feed.Scope{Filter: t.job.Filter, Source: t.job.Session(), TwoWay: t.job.Sites.TwoWay}
+}
 
 // spoolsIn returns the job's directory under root. It uses the control session, so it fails once a successor leads.
 func (t *term) spoolsIn(ctx context.Context, root string) (spool.Dir, error) {
 	uuid, err := t.control.QueryValue(ctx, "SELECT @@server_uuid")
 	// An address can lead to another server in time, and a copied server keeps its UUID.
-	return spool.Dir{Path: filepath.Join(root, t.job.ID), Target: t.target.String() + " " + uuid, Filter: t.job.Filter.String()}, err
+	return spool.Dir{Path: filepath.Join(root, t.job.ID), Target: t.target.String() + " " + uuid, Filter: t.scope().String()}, err
 }
 
 // recoverSpool returns the earlier spool that can finish what is applied in part, or nil.

@@ -2,12 +2,14 @@ package feed
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/filter"
 	"github.com/partwise/partwise/internal/seed"
+	"github.com/partwise/partwise/internal/state"
 	"github.com/partwise/partwise/schema"
 )
 
@@ -16,6 +18,15 @@ type Scope struct {
 	Filter *filter.Filter
 	// Source gives the source's Version and LowerCaseNames.
 	Source schema.Session
+	// TwoWay keeps the opposing job's dictionary and notes, through which two jobs confirm statements to each other.
+	TwoWay bool
+}
+
+// String differs between two scopes of one job that keep different records.
+func (s Scope) String() string { return fmt.Sprintf("%s --two-way=%t", s.Filter, s.TwoWay) }
+
+func (s Scope) keepsRows(db, table string) bool {
+	return s.Filter.Admits(schema.Name{DB: db, Table: table}) || s.TwoWay && db == state.Schema && (table == "object" || table == "note")
 }
 
 // Redact returns a log without what the job leaves out. A Feed gives its rows the same numbers and digest.
@@ -35,10 +46,7 @@ func (r redacted) Next(ctx context.Context) (binlog.Record, error) {
 }
 
 func (s Scope) redactor() *binlog.Redactor {
-	return &binlog.Redactor{
-		KeepsRows:   func(db, table string) bool { return s.Filter.Admits(schema.Name{DB: db, Table: table}) },
-		Replacement: s.replacement,
-	}
+	return &binlog.Redactor{KeepsRows: s.keepsRows, Replacement: s.replacement}
 }
 
 // replacement words a left-out statement anew, with only what the reader goes by.

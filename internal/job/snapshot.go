@@ -49,11 +49,7 @@ func createBySnapshot(ctx context.Context, env Env, request Request) (_ *Job, fr
 	if err != nil {
 		return nil, from, err
 	}
-	settings, err := json.Marshal(job)
-	if err != nil {
-		return nil, from, err
-	}
-	stored, err := env.Store.Create(ctx, settings, from.Mark, nil, fill)
+	stored, err := job.add(ctx, env, &seed.Result{Dictionary: s.Dictionary}, from.Mark, fill)
 	if err != nil {
 		return nil, from, err
 	}
@@ -235,11 +231,13 @@ func (j *Job) widenAt(ctx context.Context, env Env, s snapshot, has *schema.Dict
 	if err != nil {
 		return err
 	}
-	err = env.Store.Update(ctx, nil, func(tx *state.Tx) error {
-		settings, err := json.Marshal(&wider)
-		tx.PutSettings(settings)
-		fill(tx)
-		return err
+	err = wider.asOnlyWriter(ctx, env, &seed.Result{Dictionary: s.Dictionary}, s.mark, func() error {
+		return env.Store.Update(ctx, nil, func(tx *state.Tx) error {
+			settings, err := json.Marshal(&wider)
+			tx.PutSettings(settings)
+			fill(tx)
+			return err
+		})
 	})
 	if err == nil {
 		env.Logger.InfoContext(ctx, "the job is widened; copying", "filter", wider.Filter.String(), "tables", len(s.Dictionary.Tables()))
