@@ -37,10 +37,16 @@ type rig struct {
 	struck tally
 	// recovering says that the last fault may not have been overcome yet.
 	recovering bool
+	// whole holds the processes that must not split a transaction, by pid, and
+	// consistentUnder is the one that has since been seen leading at a boundary.
+	whole           map[uint64]*runtest.Process
+	consistentUnder uint64
+	// replaying is the last of them that was seen leading after it had begun to replay.
+	replaying uint64
 }
 
 func newRig(t *testing.T, seed uint64) *rig {
-	r := &rig{t: t, random: rand.New(rand.NewPCG(seed, 1)), writes: make(chan struct{})}
+	r := &rig{t: t, random: rand.New(rand.NewPCG(seed, 1)), writes: make(chan struct{}), whole: map[uint64]*runtest.Process{}}
 	r.source, r.target = mysqltest.Pair(t)
 	r.toSource, r.toTarget = runtest.Proxy(t, r.source), runtest.Proxy(t, r.target)
 	r.job = runtest.Job{Source: r.toSource.URL(), Target: r.toTarget.URL()}
@@ -92,11 +98,15 @@ func (r *rig) start() *runtest.Process {
 	if workers := r.random.IntN(9); workers > 0 {
 		flags = append(flags, "--workers", strconv.Itoa(workers))
 	}
-	if consistency != "transaction" && r.random.IntN(4) > 0 {
+	if consistency == "partition" && r.random.IntN(4) > 0 {
 		// A large transaction then lasts for several faults.
 		flags = append(flags, "--max-rows-per-second", "20000")
 	}
-	return r.job.Start(r.t, flags...)
+	p := r.job.Start(r.t, flags...)
+	if consistency != "partition" {
+		r.whole[uint64(p.PID())] = p
+	}
+	return p
 }
 
 // inject strikes, and as a rule waits until the job has committed again. Now and
@@ -124,19 +134,47 @@ func (r *rig) audit(p *runtest.Process) {
 
 func (r *rig) kill(p *runtest.Process) {
 	p.Kill()
-	r.requireExit(p, -1)
+	p.Wait(r.t).Require(r.t, -1)
+	r.audit(p)
 }
 
 func (r *rig) terminate(p *runtest.Process) {
 	// Until it has logged, it may not have set up its handler.
 	r.await(p, "it has started", func() bool { return p.Log() != "" })
 	p.Signal(syscall.SIGTERM)
-	r.requireExit(p, 0)
+	result := p.Wait(r.t)
+	r.audit(p)
+	if result.Code == 1 {
+		result.Require(r.t, 1, "may be applied in part")
+		return
+	}
+	result.Require(r.t, 0)
+	if status, ok := r.status(); ok && !status.Consistent && strings.Contains(result.Stderr, "msg=replaying") && !strings.Contains(result.Stderr, "standing by") {
+		r.t.Fatalf("exit 0 has left part of a transaction in %v: %s", status.PartialTables, result)
+	}
 }
 
-func (r *rig) requireExit(p *runtest.Process, code int) {
-	p.Wait(r.t).Require(r.t, code)
-	r.audit(p)
+// requireWhole fails the test if a leader that keeps transactions whole has gone from a boundary to part of one.
+func (r *rig) requireWhole(status state.Status) {
+	if status.Leader == nil {
+		r.consistentUnder = 0
+		return
+	}
+	switch pid := status.Leader.PID; {
+	case r.whole[pid] == nil:
+		r.consistentUnder = 0
+	case r.consistentUnder == pid && !status.Progress.Consistent():
+		r.t.Fatalf("readers can see part of a transaction in %v:\n%s", status.PartialTables, r.whole[pid].Log())
+	case r.consistentUnder != pid:
+		r.consistentUnder = 0
+		// A status counts only if it was read after the leader had ended its predecessor's sessions.
+		if r.replaying == pid && status.Progress.Consistent() {
+			r.consistentUnder = pid
+		}
+		if strings.Contains(r.whole[pid].Log(), "msg=replaying") {
+			r.replaying = pid
+		}
+	}
 }
 
 // status reads the job directly, and tells the load how far ahead it is. ok is false while a server is away.
@@ -147,6 +185,7 @@ func (r *rig) status() (status state.Status, ok bool) {
 	}) != nil {
 		return status, false
 	}
+	r.requireWhole(status)
 	rows, err := r.onSource.query("SELECT @@GLOBAL.gtid_executed")
 	if err != nil {
 		return status, false
