@@ -1,5 +1,6 @@
 // Package differential replays random workloads between real servers, under
-// random settings, and compares source and target.
+// random settings, and compares source and target. It also holds partwise check and
+// partwise verify to their word.
 //
 //	go test ./internal/differential -first 17 -seeds 1    # one seed again
 package differential
@@ -21,9 +22,9 @@ import (
 	"github.com/partwise/partwise/applier"
 	"github.com/partwise/partwise/internal/crew"
 	"github.com/partwise/partwise/internal/db"
-	"github.com/partwise/partwise/internal/dbdiff"
 	"github.com/partwise/partwise/internal/mysqltest"
 	"github.com/partwise/partwise/internal/runtest"
+	"github.com/partwise/partwise/internal/state"
 )
 
 var (
@@ -32,13 +33,16 @@ var (
 	shrinkFor = flag.Duration("shrink", 3*time.Minute, "how long to shrink the first failure; 0 goes on to the other seeds instead")
 )
 
+func TestMain(m *testing.M) { runtest.Main(m) }
+
 func TestRandomWorkloadsEndEqual(t *testing.T) {
 	r := &rig{
 		// Small events, since an event is the least that a batch holds.
 		source: mysqltest.Start(t, mysqltest.Flags("--binlog-row-event-max-size=1024")),
-		target: mysqltest.Start(t, mysqltest.Flags("--default-time-zone=-03:30")),
+		target: mysqltest.Start(t),
 		spool:  t.TempDir(),
 	}
+	r.target.Exec(t, managedAccount...)
 	for seed := *first; seed < *first+*seeds; seed++ {
 		s := generate(seed)
 		failure := r.try(t, s)
@@ -52,7 +56,8 @@ func TestRandomWorkloadsEndEqual(t *testing.T) {
 		}
 	}
 	t.Logf("%d seeds: %d statements, of which the source refused %d; %d rows replayed", *seeds, r.statements, r.refused, r.rows)
-	if r.refused > r.statements/2 || r.rows < 100**seeds {
+	t.Logf("check refused %d jobs; %d indexes were looked up in, and %d damaged targets repaired", r.unready, r.lookups, r.damaged)
+	if r.refused > r.statements/2 || r.rows+r.unready*100 < 100**seeds || *seeds >= defaultSeeds && (r.lookups == 0 || r.damaged == 0 || r.unready > *seeds/4) {
 		t.Error("the workloads did too little to prove anything")
 	}
 }
@@ -61,8 +66,8 @@ func TestRandomWorkloadsEndEqual(t *testing.T) {
 type rig struct {
 	source, target *mysqltest.Server
 	spool          string
-	// jobs names the jobs, and the rest counts what they did.
-	jobs, statements, refused, rows uint64
+	// These count what the seeds did.
+	statements, refused, rows, unready, lookups, damaged uint64
 }
 
 func (r *rig) shrink(t *testing.T, s scenario, failure error) (scenario, error) {
@@ -83,56 +88,80 @@ func (r *rig) shrink(t *testing.T, s scenario, failure error) (scenario, error) 
 	return small, failure
 }
 
-var errSetup = errors.New("the scenario cannot be set up")
+var (
+	errSetup = errors.New("the scenario cannot be set up")
+	// errUnready ends a scenario whose target may refuse its tables, where partwise check says so.
+	errUnready = errors.New("partwise check found an error")
+)
 
 // try returns how a scenario fails, or nil.
 func (r *rig) try(t *testing.T, s scenario) error {
 	ctx, cancel := context.WithTimeout(t.Context(), runtest.Patience)
 	defer cancel()
-	r.jobs++
-	if err := r.source.Reset(ctx); err != nil {
+	if err := r.reset(ctx); err != nil {
 		t.Fatal(err)
 	}
-	r.target.Exec(t, "DROP DATABASE IF EXISTS d", r.target.ResetBinlogStatement())
-	if err := r.load(ctx, s); err != nil {
+	switch err := r.play(ctx, s); {
+	case errors.Is(err, errUnready) && s.servers.demand != "":
+		r.unready++
+		return nil
+	case err != nil:
 		return err
 	}
-	uuid, last, _ := strings.Cut(r.source.GTIDExecuted(t), ":1-")
+	return r.judge(ctx, t, s)
+}
+
+func (r *rig) reset(ctx context.Context) error {
+	target, err := db.ParseURL(r.target.URL())
+	if err != nil {
+		return err
+	}
+	if err := state.Forget(ctx, target, applier.DefaultJob); err != nil && !errors.Is(err, state.ErrNoJob) {
+		return err
+	}
+	return errors.Join(r.source.Reset(ctx), execute(ctx, r.target, []string{
+		noDemands, "SET foreign_key_checks = 0", "DROP DATABASE IF EXISTS d", "DROP DATABASE IF EXISTS e", r.target.ResetBinlogStatement(),
+	}))
+}
+
+// play sets both servers up, runs the workload on the source, and replays it.
+func (r *rig) play(ctx context.Context, s scenario) error {
+	source, err := setUp(ctx, r.source, s.sourceSetup())
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if err := errors.Join(execute(ctx, r.target, s.targetSetup()), r.load(ctx, source, s.early)); err != nil {
+		return err
+	}
+	if s.from != "earliest" {
+		if err := r.replay(ctx, s, s.runs[0], "caught-up"); err != nil {
+			return err
+		}
+	}
+	if err := r.load(ctx, source, s.steps); err != nil {
+		return err
+	}
+	executed, err := source.QueryValue(ctx, "SELECT @@GLOBAL.gtid_executed")
+	if err != nil {
+		return err
+	}
+	uuid, last, _ := strings.Cut(executed, ":1-")
 	transactions, _ := strconv.Atoi(last)
 	for i, settings := range s.runs {
 		until := "caught-up"
 		if i+1 < len(s.runs) && transactions > len(s.runs) {
 			until = fmt.Sprintf("%s:1-%d", uuid, transactions*(i+1)/len(s.runs))
 		}
-		if err := r.replay(ctx, settings, "earliest", until); err != nil {
+		if err := r.replay(ctx, s, settings, until); err != nil {
 			return err
 		}
 	}
-	differences, err := dbdiff.Compare(ctx, r.source, r.target, s.scope, "d")
-	if len(differences) > 0 {
-		return errors.New(strings.Join(differences, "\n"))
-	}
-	return err
+	return nil
 }
 
-// load sets both servers up and runs the workload on the source.
-func (r *rig) load(ctx context.Context, s scenario) error {
-	source, err := setUp(ctx, r.source, s.sourceSetup())
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	if !s.fromEarliest {
-		target, err := setUp(ctx, r.target, s.targetSetup())
-		if err != nil {
-			return err
-		}
-		defer target.Close()
-		if err := r.replay(ctx, s.runs[0], "now", "caught-up"); err != nil {
-			return err
-		}
-	}
-	for _, statement := range s.workload() {
+func (r *rig) load(ctx context.Context, source *db.Conn, steps []step) error {
+	for _, statement := range statementsOf(steps) {
 		r.statements++
 		if _, err := source.Exec(ctx, statement); err != nil && (db.Code(err) == 0 || db.Code(err) == mysql.ER_PARSE_ERROR) {
 			return fmt.Errorf("%w: %s: %w\nthe source's log:\n%s", errSetup, statement, err, r.source.ErrorLog())
@@ -156,13 +185,30 @@ func setUp(ctx context.Context, server *mysqltest.Server, statements []string) (
 	return conn, nil
 }
 
-func (r *rig) replay(ctx context.Context, settings run, from, until string) error {
+func (r *rig) targetURL(s scenario) string {
+	if s.servers.managed {
+		return "mysql://managed@" + r.target.Addr()
+	}
+	return r.target.URL()
+}
+
+// replay runs the job if partwise check says ready. Any failure after that is the scenario's.
+func (r *rig) replay(ctx context.Context, s scenario, settings run, until string) error {
 	var log bytes.Buffer
-	a, err := applier.New(applier.Config{
-		Source: r.source.URL(), Target: r.target.URL(), Job: fmt.Sprint("job", r.jobs), From: from, Until: until, SpoolDir: r.spool,
+	config := applier.Config{
+		Source: r.source.URL(), Target: r.targetURL(s), From: s.from, Snapshot: s.from == "" && until == "caught-up", Until: until, SpoolDir: r.spool,
 		Writer: settings.writer, Consistency: settings.consistency, Workers: settings.limits.Workers,
 		Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn})),
-	})
+	}
+	config.Include, config.Exclude, config.Rename = s.naming.flags()
+	findings, err := applier.Check(ctx, config)
+	if err != nil {
+		return fmt.Errorf("partwise check: %w", err)
+	}
+	if len(findings) > 0 && findings[0].Severity == applier.SeverityError {
+		return fmt.Errorf("%w: %+v", errUnready, findings[0])
+	}
+	a, err := applier.New(config)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,11 @@ import (
 
 // shrink returns a smaller scenario that still fails.
 func shrink(s scenario, fails func(scenario) bool) scenario {
+	s.early = reduce(s.early, func(steps []step) bool {
+		smaller := s
+		smaller.early = steps
+		return fails(smaller)
+	})
 	s.steps = reduce(s.steps, func(steps []step) bool {
 		smaller := s
 		smaller.steps = steps
@@ -43,13 +48,14 @@ func reduce[T any](items []T, fails func([]T) bool) []T {
 
 func TestShrinkKeepsOnlyWhatFails(t *testing.T) {
 	s := generate(1)
+	s.early, s.steps = nil, slices.Concat(s.early, s.steps)
 	s.steps[7].body = append(s.steps[7].body, "first")
 	s.steps[60] = step{begin: []string{"BEGIN"}, body: []string{"other", "second", "other"}, end: []string{"COMMIT"}}
 	s.steps[7].begin, s.steps[7].end = nil, nil
 	small := shrink(s, func(s scenario) bool {
-		return slices.Contains(s.workload(), "first") && slices.Contains(s.workload(), "second")
+		return slices.Contains(statementsOf(s.steps), "first") && slices.Contains(statementsOf(s.steps), "second")
 	})
-	if want := []string{"first", "BEGIN", "second", "COMMIT"}; !slices.Equal(small.workload(), want) || len(small.tables) > 0 {
+	if want := []string{"first", "BEGIN", "second", "COMMIT"}; !slices.Equal(statementsOf(small.steps), want) || len(small.tables) > 0 {
 		t.Errorf("want only %q, got\n%s", want, small)
 	}
 }

@@ -53,12 +53,16 @@ func (t *table) column(name string) column {
 	return t.columns[slices.IndexFunc(t.columns, func(c column) bool { return c.name == name })]
 }
 
+func (t *table) has(name string) bool {
+	return slices.ContainsFunc(t.columns, func(c column) bool { return c.name == name })
+}
+
 // mayCompute admits virtual columns and keys on expressions. MySQL 8.4.2 itself crashes on a cascade into such a table.
 func (t *table) mayCompute() bool { return t.family == 0 }
 
 func (t *table) relaid() bool { return t.layout != t.targetLayout }
 
-func (d dice) table(name string, family int) *table {
+func (d dice) table(s servers, name string, family int) *table {
 	t := &table{name: name, family: family, engine: "InnoDB", columns: []column{
 		{name: "id", kind: counter(ids)}, {name: "p", kind: counter(shards)}, {name: "v", kind: counter(3), options: "DEFAULT 0"},
 		{name: "u", kind: pick(d, counter(ids), d.textKind(), d.textKind()), nullable: d.oneIn(2)},
@@ -71,21 +75,58 @@ func (d dice) table(name string, family int) *table {
 			t.columns = append(t.columns, column{name: fmt.Sprint("s", i), kind: kind{sql: c}, computed: true})
 		}
 	}
+	keys := d.addExpressions(s, t)
 	partitionable := family == 0 && !slices.ContainsFunc(t.columns, func(c column) bool { return c.sql == "GEOMETRY" })
 	if partitionable && !d.oneIn(4) {
 		t.shared = pick(d, []string{"p"}, []string{"p"}, []string{"id"}, []string{"p", "id"})
 		if u := t.column("u"); u.is(textual) && !u.is(prefixed) && d.oneIn(4) {
 			t.shared = []string{"u"}
 		}
+		if t.has("shift") && d.oneIn(2) {
+			t.shared = []string{"shift"}
+		}
 		t.layout = d.layout(t)
 	}
 	t.targetLayout = t.layout
 	d.addKeys(t)
+	t.keys = append(t.keys, keys...)
 	// MyISAM has no partitions, foreign keys or keys on expressions.
 	if keys := strings.Join(t.keys, ""); partitionable && t.shared == nil && !strings.Contains(keys, "((") && d.oneIn(4) {
 		t.engine = "MyISAM"
 	}
 	return t
+}
+
+// instants lie on either side of midnight in each of the zones.
+var instants = kind{sql: "TIMESTAMP", values: literals("'2026-09-30 23:30:00' | '2026-10-01 00:30:00' | '2026-10-01 03:00:00' | '2026-10-01 08:59:59' | " +
+	"'2026-10-01 12:00:00' | '2026-10-01 20:45:00' | '2026-12-31 23:59:59' | '2027-01-01 00:00:00'")}
+
+// addExpressions adds columns whose values depend on the time zone or the sql_mode, and returns keys and constraints that do.
+func (d dice) addExpressions(s servers, t *table) (keys []string) {
+	compute := func(name, sql string) {
+		t.columns = append(t.columns, column{name: name, kind: kind{sql: sql}, computed: true})
+	}
+	if s.signedSubtraction() && d.oneIn(2) {
+		compute("balance", "BIGINT AS (CAST(v AS UNSIGNED) - CAST(p AS UNSIGNED)) STORED")
+	}
+	if !s.computes || d.oneIn(3) {
+		return nil
+	}
+	t.columns = append(t.columns, column{name: "at", kind: instants})
+	if d.oneIn(2) {
+		compute("shift", "INT AS (HOUR(at) DIV 2) STORED NOT NULL")
+	}
+	if t.mayCompute() && d.oneIn(2) {
+		compute("day", "DATE AS (DATE(at)) "+pick(d, "STORED", "VIRTUAL"))
+		keys = append(keys, "KEY by_day (day)")
+	}
+	if t.mayCompute() && d.oneIn(2) {
+		keys = append(keys, "KEY by_hour ((HOUR(at)))")
+	}
+	if d.oneIn(3) {
+		keys = append(keys, "CHECK (HOUR(at) IN (0, 3, 8, 12, 20, 23))")
+	}
+	return keys
 }
 
 var specialColumns = []string{
@@ -211,7 +252,7 @@ type layout struct {
 
 func (d dice) layout(t *table) layout {
 	by, n := pick(d, t.shared...), 2+d.IntN(4)
-	span := map[string]int{"id": ids, "p": shards}[by]
+	span := map[string]int{"id": ids, "p": shards, "shift": shards}[by]
 	var parts []string
 	switch method := d.IntN(6); {
 	case method == 0:

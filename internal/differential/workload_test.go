@@ -130,10 +130,14 @@ func (d dice) changes(tables []*table, count int) (statements []string) {
 }
 
 // session draws how the following transactions are logged.
-func (d dice) session() step {
+func (d dice) session(s servers) step {
+	zone := pick(d, "+00:00", "+05:45", "-09:30")
+	if s.computes {
+		zone = s.sourceZone
+	}
 	return step{body: []string{fmt.Sprintf(
-		"SET binlog_row_image = %s, binlog_transaction_compression = %t, binlog_row_value_options = %s, binlog_rows_query_log_events = %t, time_zone = %s",
-		pick(d, "FULL", "FULL", "FULL", "MINIMAL", "NOBLOB"), d.oneIn(6), pick(d, "''", "PARTIAL_JSON"), d.oneIn(6), pick(d, "'+00:00'", "'+05:45'", "'-09:30'"))}}
+		"SET binlog_row_image = %s, binlog_transaction_compression = %t, binlog_row_value_options = %s, binlog_rows_query_log_events = %t, time_zone = '%s'",
+		pick(d, "FULL", "FULL", "FULL", "MINIMAL", "NOBLOB"), d.oneIn(6), pick(d, "''", "PARTIAL_JSON"), d.oneIn(6), zone)}}
 }
 
 func transactional(tables []*table) []*table {
@@ -195,16 +199,28 @@ func (d dice) ddl(t *table, number int) step {
 		statements = alter("ADD %s", d.uniqueKey(t))
 	case n < 8 && t.family == 0:
 		statements = []string{"TRUNCATE TABLE " + t.name, refill}
-	case n < 9 && t.family == 0:
-		list := names(slices.DeleteFunc(slices.Clone(t.columns), func(c column) bool { return c.computed }))
-		return step{begin: []string{
-			"CREATE TABLE shadow LIKE " + t.name, fmt.Sprintf("INSERT INTO shadow (%s) SELECT %[1]s FROM %s", list, t.name),
-			fmt.Sprintf("RENAME TABLE %s TO old, shadow TO %[1]s", t.name), "DROP TABLE old",
-		}}
+	case n < 9:
+		statements = []string{fmt.Sprintf("CREATE TABLE copy%d SELECT id, p, u FROM %s", number, t.name)}
 	default:
-		statements = []string{pick(d, "FLUSH LOCAL TABLES", "FLUSH BINARY LOGS", fmt.Sprintf("CREATE TABLE copy%d SELECT id, p, u FROM %s", number, t.name))}
+		statements = []string{pick(d, "FLUSH LOCAL TABLES", "FLUSH BINARY LOGS")}
 	}
 	return step{body: statements}
+}
+
+// swap replaces a table by a copy, as an online schema change does. A job that
+// names the table follows only the names that the known tools give their copies.
+func (d dice) swap(t *table, named bool) step {
+	suffixes := pick(d, [2]string{"_new", "_old"}, [2]string{"_gho", "_del"})
+	shadow, old := "_"+t.name+suffixes[0], "_"+t.name+suffixes[1]
+	if !named && d.oneIn(2) {
+		shadow, old = "shadow", "old"
+	}
+	list := names(slices.DeleteFunc(slices.Clone(t.columns), func(c column) bool { return c.computed }))
+	return step{begin: []string{
+		"CREATE TABLE " + shadow + " LIKE " + t.name, "ALTER TABLE " + shadow + " ADD KEY (v)",
+		fmt.Sprintf("INSERT INTO %s (%s) SELECT %[2]s FROM %s", shadow, list, t.name),
+		fmt.Sprintf("RENAME TABLE %s TO %s, %s TO %[1]s", t.name, old, shadow), "DROP TABLE " + old,
+	}}
 }
 
 func (d dice) partitionChange(t *table) string {
