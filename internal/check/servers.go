@@ -92,6 +92,10 @@ func (s *side) set(name string, value int64) string {
 
 // visit connects and runs look. It reports whether the server could be looked at.
 func (s *side) visit(ctx context.Context, server db.Server, look func(context.Context) error) bool {
+	if mode := server.UnusedCA(); mode != "" {
+		s.add(Caution, fmt.Sprintf("the %s's certificate is not checked against ssl-ca, since ssl-mode is %s", s.role, mode),
+			"leave ssl-mode out, or give VERIFY_CA or VERIFY_IDENTITY")
+	}
 	err := s.open(ctx, server)
 	if s.conn != nil {
 		defer s.conn.Close()
@@ -204,7 +208,7 @@ func (s *side) asSource(ctx context.Context) (bool, error) {
 	if missing != nil {
 		s.findings = append(s.findings, Of(MissingGrant, missing))
 	}
-	usable := len(s.findings) == 0
+	usable := len(settings) == 0 && missing == nil
 	if mode := s.vars["gtid_mode"]; mode != "ON" {
 		s.add(NoGTIDs, "the source's gtid_mode is "+mode+", so the job goes by file positions and cannot follow a failover",
 			"nothing, or turn on enforce_gtid_consistency and then gtid_mode there, one step at a time")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -127,6 +128,12 @@ func TestVerification(t *testing.T) {
 	}
 
 	server.Exec(t, "SET GLOBAL require_secure_transport = ON")
+	server.Exec(t, "SET GLOBAL tls_version = 'TLSv1.2'", "ALTER INSTANCE RELOAD TLS")
+	newest := filepath.Join(t.TempDir(), "my.cnf")
+	if err := os.WriteFile(newest, []byte("[client]\ntls-version = TLSv1.3\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, server.URL()+"?defaults-file="+newest, "TLS failed")
 	expect(t, server.URL(), "TLS")
 	expect(t, server.URL()+"?ssl-mode=DISABLED", "require_secure_transport")
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"os"
 	"strings"
@@ -42,16 +41,16 @@ func (o options) set(name, value string) {
 	}
 }
 
-// resolve reads the files that the URL names. The URL wins over its option file.
+// resolve reads the files that the URL names.
 func (l link) resolve() (s Server, err error) {
 	if err := l.options.fetchPassword(); err != nil {
 		return s, err
 	}
-	o, err := readDefaults(l.options[optDefaultsFile], l.options[optGroup])
+	all, err := l.layers()
 	if err != nil {
 		return s, err
 	}
-	maps.Copy(o, l.options)
+	o := all.options
 	if o[optUser] == "" {
 		return s, errors.New("no user is named: write " + urlForm)
 	}
@@ -59,10 +58,19 @@ func (l link) resolve() (s Server, err error) {
 	if s.endpoints, err = l.endpoints(o); err != nil {
 		return Server{}, err
 	}
-	if s.security, err = newSecurity(o); err != nil {
+	if s.security, err = newSecurity(all); err != nil {
 		return Server{}, err
 	}
 	return s, nil
+}
+
+// layers lays the URL's options over those of its option file.
+func (l link) layers() (layered, error) {
+	all, err := readDefaults(l.options[optDefaultsFile], l.options[optGroup])
+	for name, value := range l.options {
+		all.put(name, value, inURL)
+	}
+	return all, err
 }
 
 // doubt says how a password may differ from the one that was meant, if it may.

@@ -26,3 +26,19 @@ func WithoutPasswords(message string) string {
 	}
 	return message
 }
+
+// PasswordSpan returns where the password lies in a word that holds a URL, such as
+// --source=mysql://user:password@host. The span is empty if there is none.
+func PasswordSpan(word string) (from, to int) {
+	scheme, rest, _ := strings.Cut(word, "://")
+	account, _, err := cutAccount(rest)
+	if err != nil { // it can be read in two ways, and the longer covers both
+		account = rest[:strings.LastIndex(rest, "@")]
+	}
+	user, password, _ := strings.Cut(account, ":")
+	if password == "" {
+		return 0, 0
+	}
+	from = len(scheme) + len("://") + len(user) + len(":")
+	return from, from + len(password)
+}

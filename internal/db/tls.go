@@ -10,7 +10,6 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/partwise/partwise/internal/spelling"
 	"github.com/partwise/partwise/internal/textfile"
 )
 
@@ -28,32 +27,36 @@ const (
 	sslVerifyIdentity sslMode = "VERIFY_IDENTITY"
 )
 
+// sslModes is ordered by strength.
 var sslModes = []sslMode{sslDisabled, sslPreferred, sslRequired, sslVerifyCA, sslVerifyIdentity}
 
 // security is how connections are to be encrypted, and whom to trust.
 type security struct {
 	mode sslMode
+	// unusedCA says that ssl-ca is given, and the mode does not check against it.
+	unusedCA bool
+	// oldest is the lowest version of TLS that is accepted.
+	oldest uint16
 	// roots is nil for the system's.
 	roots *x509.CertPool
 	// identity is empty unless there is a client certificate.
 	identity tls.Certificate
 }
 
-func newSecurity(o options) (s *security, err error) {
-	s = &security{mode: sslPreferred}
-	if given := o[optSSLMode]; given != "" {
-		i := slices.IndexFunc(sslModes, func(mode sslMode) bool { return spelling.Fold(string(mode)) == spelling.Fold(given) })
-		if i < 0 {
-			return nil, errors.New("ssl-mode must be DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY")
-		}
-		s.mode = sslModes[i]
-	} else if o[optSSLCA] != "" {
-		s.mode = sslVerifyCA
+func newSecurity(all layered) (s *security, err error) {
+	o := all.options
+	s = &security{}
+	if s.mode, err = all.sslMode(); err != nil {
+		return nil, err
+	}
+	s.unusedCA = o[optSSLCA] != "" && !s.mode.verifies()
+	if s.oldest, err = oldestVersion(o[optTLSVersion]); err != nil && s.mode != sslDisabled {
+		return nil, err
 	}
 	switch {
 	case s.mode == sslDisabled:
 		return s, nil
-	case s.verifies() && o[optSSLCA] != "":
+	case s.mode.verifies() && o[optSSLCA] != "":
 		if s.roots, err = readRoots(o[optSSLCA]); err != nil {
 			return nil, fmt.Errorf("%s: %w", optSSLCA, err)
 		}
@@ -65,7 +68,30 @@ func newSecurity(o options) (s *security, err error) {
 	return s, err
 }
 
-func (s *security) verifies() bool { return s.mode == sslVerifyCA || s.mode == sslVerifyIdentity }
+func (m sslMode) verifies() bool { return m == sslVerifyCA || m == sslVerifyIdentity }
+
+// oldestVersion reads tls-version, a list such as "TLSv1.2,TLSv1.3". Nothing before TLS 1.2 is spoken.
+func oldestVersion(list string) (uint16, error) {
+	oldest := uint16(tls.VersionTLS13)
+	for name := range strings.SplitSeq(list, ",") {
+		switch strings.ToLower(strings.TrimSpace(name)) {
+		case "", "tlsv1", "tlsv1.1", "tlsv1.2":
+			oldest = tls.VersionTLS12
+		case "tlsv1.3":
+		default:
+			return 0, errors.New("tls-version must list TLSv1.2, TLSv1.3 or both")
+		}
+	}
+	return oldest, nil
+}
+
+// UnusedCA returns the ssl-mode of a server whose ssl-ca that mode leaves unused, and otherwise "".
+func (s Server) UnusedCA() string {
+	if s.security == nil || !s.security.unusedCA {
+		return ""
+	}
+	return string(s.security.mode)
+}
 
 func readRoots(path string) (*x509.CertPool, error) {
 	text, err := textfile.Read(path)
@@ -113,7 +139,7 @@ func (s *security) config(to endpoint, offered bool) (*tls.Config, error) {
 		return nil, tlsError(fmt.Sprintf("the server does not offer TLS, which ssl-mode=%s demands", s.mode))
 	}
 	config := &tls.Config{
-		ServerName: to.host,
+		ServerName: to.host, MinVersion: s.oldest,
 		// Go cannot check a chain without the name, so VerifyConnection does both.
 		InsecureSkipVerify:   true,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &s.identity, nil },
@@ -123,7 +149,7 @@ func (s *security) config(to endpoint, offered bool) (*tls.Config, error) {
 	for _, suite := range tls.CipherSuites() {
 		config.CipherSuites = append(config.CipherSuites, suite.ID)
 	}
-	if s.verifies() {
+	if s.mode.verifies() {
 		config.VerifyConnection = func(state tls.ConnectionState) error { return s.verify(state.PeerCertificates, to.host) }
 	}
 	return config, nil

@@ -103,6 +103,65 @@ func TestURLs(t *testing.T) {
 	}
 }
 
+func TestNoOptionWeakensWhatAnotherAsksFor(t *testing.T) {
+	for _, c := range []struct{ client, group, url, want string }{
+		{client: "ssl|ssl-ca=ca", want: "VERIFY_CA"},
+		{client: "ssl-ca=ca|ssl=1", want: "VERIFY_CA"},
+		{client: "ssl-ca=ca", group: "enable-ssl", want: "VERIFY_CA"},
+		{client: "ssl", url: "ssl-ca=ca", want: "VERIFY_CA"},
+		{client: "ssl-ca=ca|ssl-verify-server-cert=0|ssl", want: "VERIFY_CA"},
+		{client: "skip-ssl", url: "ssl-ca=ca", want: "VERIFY_CA"},
+		{client: "skip-ssl", group: "ssl-ca=ca", want: "VERIFY_CA"},
+		{client: "ssl-mode=DISABLED", url: "ssl-ca=ca", want: "VERIFY_CA"},
+		{client: "ssl-mode=REQUIRED", group: "ssl-ca=ca", want: "VERIFY_CA"},
+		{client: "ssl-mode=DISABLED", url: "ssl-cert=ca", want: "PREFERRED"},
+		{client: "ssl-mode=PREFERRED", group: "ssl", want: "REQUIRED"},
+		{client: "ssl-mode=REQUIRED|ssl-verify-server-cert", want: "VERIFY_IDENTITY"},
+		{client: "enable-ssl-verify-server-cert", group: "skip-ssl", want: "VERIFY_IDENTITY"},
+		{client: "ssl-mode=VERIFY_IDENTITY", group: "ssl", url: "ssl-ca=ca", want: "VERIFY_IDENTITY"},
+		{client: "ssl-mode=REQUIRED", group: "skip-ssl", want: "REQUIRED"},
+		{client: "skip-ssl=no", want: "REQUIRED"},
+		{client: "loose-ssl-capath=x|ssl-ca=ca|server-public-key-path=x", want: "VERIFY_CA"},
+
+		{client: "ssl-ca=ca", group: "skip-ssl", want: "DISABLED"},
+		{client: "ssl-ca=ca|ssl-verify-server-cert", url: "ssl-mode=REQUIRED", want: "REQUIRED"},
+		{client: "ssl-ca=ca|ssl-mode=REQUIRED", want: "REQUIRED"},
+
+		{client: "ssl-ca=ca|skip-ssl", want: "say which holds"},
+		{client: "ssl-mode=VERIFY_IDENTITY", group: "ssl-mode=", want: "ssl-mode has no value"},
+		{client: "ssl-ca=", want: "ssl-ca has no value"},
+		{client: "ssl=VERIFY_CA", want: "write ssl-mode"},
+		{client: "ssl-verify-server-certs", want: "did you mean ssl-verify-server-cert?"},
+		{client: "ssl|loose-ssl-capath=x", want: "would not check"},
+		{client: "server-public-key-path=x", want: "would trust the key"},
+	} {
+		inFiles(t, map[string]string{"my.cnf": strings.ReplaceAll("[g]|"+c.group+"|[client]|"+c.client, "|", "\n")})
+		l, err := splitURL("mysql://u@h?defaults-file=my.cnf&group=g&" + c.url)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var mode sslMode
+		all, err := l.layers()
+		if err == nil {
+			mode, err = all.sslMode()
+		}
+		if err != nil && (!strings.Contains(err.Error(), c.want) || c.want == strings.ToUpper(c.want)) || err == nil && string(mode) != c.want {
+			t.Errorf("%+v: got %s, error %v", c, mode, err)
+		}
+	}
+}
+
+func TestPasswordSpan(t *testing.T) {
+	for word, want := range map[string]string{
+		"mysql://u:p@h": "p", "--target=mysql://me@cloud:a:b@c@h:1,i:2": "a:b@c", "mysql://u:p@h?ssl-ca=/a@b": "p", "mysql://u:a?b=c@h": "a?b=c",
+		"mysql://u@h:1": "", "mysql://u@h:1?password-file=a@b": "", "file:///a": "", "a:b@c": "", "": "",
+	} {
+		if from, to := PasswordSpan(word); word[from:to] != want {
+			t.Errorf("%s: got %q, want %q", word, word[from:to], want)
+		}
+	}
+}
+
 func TestBadURLsNameTheCauseAndNoPassword(t *testing.T) {
 	inFiles(t, sampleFiles)
 	for text, want := range map[string]string{
