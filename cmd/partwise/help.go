@@ -2,10 +2,10 @@ package main
 
 import "strings"
 
-// The servers of the examples.
+// The servers of the examples. A password on a command line would stay in the shell's history.
 const (
-	exampleSource = " --source mysql://user:password@db1"
-	exampleTarget = " --target mysql://user:password@db2"
+	exampleSource = " --source 'mysql://user@db1?password-file=db1.pw'"
+	exampleTarget = " --target 'mysql://user@db2?password-file=db2.pw'"
 	exampleBoth   = exampleSource + " \\\n " + exampleTarget
 )
 

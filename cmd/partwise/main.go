@@ -43,7 +43,7 @@ type commands struct {
 	Completion completionCommand `cmd:"" help:"Print a script that makes a shell complete commands and flags."`
 }
 
-func main() { os.Exit(run(os.Args[1:])) }
+func main() { os.Exit(run(takeArguments())) }
 
 func newParser() *kong.Kong {
 	return kong.Must(&commands{}, append(settings.Options(),
