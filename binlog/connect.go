@@ -142,21 +142,27 @@ func errorCode(err error) uint16 {
 
 // isTransient reports whether connecting again may help.
 func isTransient(err error) bool {
-	const offlineMode, queryTimeout, sessionKilled, idleTooLong = 3032, 3024, 3169, 4031
 	var corrupt *EventError
 	var untrusted *tls.CertificateVerificationError
 	if errors.As(err, &corrupt) || errors.As(err, &untrusted) || errors.Is(err, errCompressed) ||
 		errors.Is(err, ErrServerChanged) || errors.Is(err, ErrPurged) || errors.Is(err, ErrTransactionLost) {
 		return false
 	}
-	switch errorCode(err) {
-	case 0, // the network, not the server's answer
-		mysql.ER_CON_COUNT_ERROR, mysql.ER_TOO_MANY_USER_CONNECTIONS, mysql.ER_USER_LIMIT_REACHED,
+	code := errorCode(err)
+	return code == 0 || Interrupted(code) // 0 is the network, not the server's answer
+}
+
+// Interrupted reports whether a MySQL error number says that the server could not begin or
+// keep a session just then, as when it is full or shutting down. A Stream connects again after these.
+func Interrupted(code uint16) bool {
+	const offlineMode, queryTimeout, notReady, sessionKilled, idleTooLong = 3032, 3024, 3168, 3169, 4031
+	switch code {
+	case mysql.ER_CON_COUNT_ERROR, mysql.ER_TOO_MANY_USER_CONNECTIONS, mysql.ER_USER_LIMIT_REACHED,
 		mysql.ER_OUTOFMEMORY, mysql.ER_OUT_OF_RESOURCES, mysql.ER_CANT_CREATE_THREAD,
-		mysql.ER_SERVER_SHUTDOWN, mysql.ER_QUERY_INTERRUPTED, mysql.ER_HANDSHAKE_ERROR, mysql.ER_BAD_HOST_ERROR,
+		mysql.ER_SERVER_SHUTDOWN, mysql.ER_NORMAL_SHUTDOWN, mysql.ER_QUERY_INTERRUPTED, mysql.ER_HANDSHAKE_ERROR, mysql.ER_BAD_HOST_ERROR,
 		mysql.ER_ABORTING_CONNECTION, mysql.ER_NEW_ABORTING_CONNECTION, mysql.ER_LOCK_WAIT_TIMEOUT,
 		mysql.ER_NET_READ_ERROR, mysql.ER_NET_READ_INTERRUPTED, mysql.ER_NET_ERROR_ON_WRITE, mysql.ER_NET_WRITE_INTERRUPTED,
-		offlineMode, queryTimeout, sessionKilled, idleTooLong:
+		offlineMode, queryTimeout, notReady, sessionKilled, idleTooLong:
 		return true
 	}
 	return false

@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
 )
 
@@ -66,16 +67,11 @@ func (e *Error) ExitCode() int { return int(e.Class) }
 
 // Error numbers that go-mysql does not name.
 const (
-	errSessionKilled       = 3169
 	errRunningHook         = 3100
 	errWriteSetTooLarge    = 3231
-	errServerOffline       = 3032
 	errDiskFullNoWait      = 3675
-	errClientTimedOut      = 4031
 	errRolledBackOnCommit  = 3101
 	errUserLockDeadlock    = 3058
-	errQueryTimeout        = 3024
-	errServerIsNotReady    = 3168
 	errTempFileWriteFailed = 1878
 	errSecureTransport     = 3159
 	errAccountLocked       = 3118
@@ -95,14 +91,13 @@ func Transient(err error) bool {
 	if _, unready := errors.AsType[*UnreadyError](err); unready || errors.Is(err, db.ErrConnection) || Contended(err) || GroupRefused(err) {
 		return true
 	}
+	if binlog.Interrupted(db.Code(err)) {
+		return true
+	}
+	// The rest are met only by a session that writes or takes locks.
 	switch db.Code(err) {
-	case mysql.ER_CON_COUNT_ERROR, mysql.ER_TOO_MANY_USER_CONNECTIONS, mysql.ER_USER_LIMIT_REACHED,
-		mysql.ER_SERVER_SHUTDOWN, mysql.ER_NORMAL_SHUTDOWN, mysql.ER_QUERY_INTERRUPTED, errSessionKilled,
-		errServerOffline, errServerIsNotReady, errClientTimedOut, errQueryTimeout, errUserLockDeadlock,
-		mysql.ER_NET_READ_ERROR, mysql.ER_NET_READ_INTERRUPTED, mysql.ER_NET_ERROR_ON_WRITE, mysql.ER_NET_WRITE_INTERRUPTED,
-		mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_READ_ONLY_MODE, errRolledBackOnCommit,
-		mysql.ER_DISK_FULL, mysql.ER_RECORD_FILE_FULL, mysql.ER_ERROR_ON_WRITE, errDiskFullNoWait, errTempFileWriteFailed,
-		mysql.ER_OUTOFMEMORY, mysql.ER_OUT_OF_RESOURCES, mysql.ER_ERROR_DURING_COMMIT:
+	case mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_READ_ONLY_MODE, errRolledBackOnCommit, errUserLockDeadlock, mysql.ER_ERROR_DURING_COMMIT,
+		mysql.ER_DISK_FULL, mysql.ER_RECORD_FILE_FULL, mysql.ER_ERROR_ON_WRITE, errDiskFullNoWait, errTempFileWriteFailed:
 		return true
 	case mysql.ER_GET_ERRNO:
 		return strings.Contains(err.Error(), "No space left")
@@ -137,7 +132,7 @@ func Denied(err error) bool {
 		mysql.ER_COLUMNACCESS_DENIED_ERROR, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR, mysql.ER_PROCACCESS_DENIED_ERROR,
 		mysql.ER_HOST_NOT_PRIVILEGED, mysql.ER_HOST_IS_BLOCKED, mysql.ER_ACCESS_DENIED_NO_PASSWORD_ERROR,
 		mysql.ER_MUST_CHANGE_PASSWORD_LOGIN, mysql.ER_MUST_CHANGE_PASSWORD, mysql.ER_BINLOG_CREATE_ROUTINE_NEED_SUPER,
-		errAccountLocked, errAccountBlocked:
+		mysql.ER_PLUGIN_IS_NOT_LOADED, mysql.ER_NOT_SUPPORTED_AUTH_MODE, errAccountLocked, errAccountBlocked:
 		return true
 	}
 	return false
@@ -149,6 +144,10 @@ func LoginAdvice(err error, url string) string {
 	switch db.Code(err) {
 	case mysql.ER_ACCESS_DENIED_ERROR, mysql.ER_ACCESS_DENIED_NO_PASSWORD_ERROR:
 		return "check the user and password in " + url + ", and its TLS options if the account has a REQUIRE clause"
+	case mysql.ER_PLUGIN_IS_NOT_LOADED, mysql.ER_NOT_SUPPORTED_AUTH_MODE:
+		// The server answers an unknown account as if it had a plugin picked at random, which may be one that is not loaded.
+		return "check the user and password in " + url + "; if that account exists, give it a plugin that the server has loaded, " +
+			"with ALTER USER ... IDENTIFIED WITH caching_sha2_password BY"
 	case mysql.ER_MUST_CHANGE_PASSWORD_LOGIN, mysql.ER_MUST_CHANGE_PASSWORD:
 		return "renew the password of the account in " + url + " with ALTER USER ... IDENTIFIED BY"
 	case errAccountLocked, errAccountBlocked:

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,7 +61,7 @@ func classify(ctx context.Context, err error) error {
 		return fault.Access(err)
 	case fault.Denied(err):
 		final = precondition("the source refused access",
-			"check the user and password in --source; the account needs REPLICATION SLAVE and REPLICATION CLIENT")
+			cmp.Or(fault.LoginAdvice(err, "--source"), "check the account's grants; it needs REPLICATION SLAVE and REPLICATION CLIENT"))
 	case errors.Is(err, binlog.ErrTransactionLost):
 		final = needsPerson("", lost("").Next)
 	case isOtherGTIDMode(err):
