@@ -17,9 +17,6 @@ import (
 	"github.com/partwise/partwise/schema"
 )
 
-// firstWithDefinerPrivileges split SET_USER_ID in two.
-const firstWithDefinerPrivileges = 80200
-
 // definers looks for the accounts that the source's views and stored programs run as.
 func (r *reviewer) definers(ctx context.Context, objects map[string][]definitions.Listed, surely, perhaps *wants) error {
 	var unknown []string
@@ -63,7 +60,7 @@ func (r *reviewer) needToName(definer string, missing bool, needs, perhaps *want
 	var server schema.Name
 	switch {
 	case r.held.Global("SUPER", "SET_USER_ID"):
-	case r.version < firstWithDefinerPrivileges:
+	case !r.splitsDefiner:
 		needs.need(server, "SET_USER_ID")
 	case missing:
 		needs.need(server, "SET_ANY_DEFINER", "ALLOW_NONEXISTENT_DEFINER")

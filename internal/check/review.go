@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 
@@ -32,6 +33,8 @@ type reviewer struct {
 	present map[schema.Object]bool
 	// sourceNames has the source's databases and tables, admitted or not.
 	sourceNames names
+	// splitsDefiner says that the target has SET_ANY_DEFINER and ALLOW_NONEXISTENT_DEFINER, into which 8.2 split SET_USER_ID.
+	splitsDefiner bool
 	// version is the target's.
 	version  int
 	findings []Finding
@@ -73,6 +76,11 @@ func (r *reviewer) listTarget(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	privileges, err := r.targetConn.Query(ctx, "SHOW PRIVILEGES")
+	if err != nil {
+		return err
+	}
+	r.splitsDefiner = slices.ContainsFunc(privileges, func(row []sql.NullString) bool { return row[0].String == "SET_ANY_DEFINER" })
 	r.version, r.present = schema.ParseVersion(version), map[schema.Object]bool{}
 	objects, err := definitions.List(ctx, r.targetConn, schema.Session{Version: r.version, LowerCaseNames: r.foldsNames})
 	for _, o := range objects {

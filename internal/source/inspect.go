@@ -112,7 +112,7 @@ func checkGrants(ctx context.Context, conn *db.Conn, release Version, account st
 	} else if err != nil {
 		return nil, err
 	}
-	if _, err := conn.Query(ctx, release.showLogStatus()); fault.Denied(err) {
+	if _, err := logStatus(ctx, conn, release); fault.Denied(err) {
 		missing = append(missing, "REPLICATION CLIENT")
 	} else if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"errors"
 	"regexp"
 	"strconv"
 
@@ -55,11 +56,14 @@ func LogEnd(ctx context.Context, conn *db.Conn, info Info) (binlog.Position, err
 }
 
 func logEnd(ctx context.Context, conn *db.Conn, release Version) (binlog.Position, error) {
-	row, err := queryRow(ctx, conn, release.showLogStatus())
+	rows, err := logStatus(ctx, conn, release)
 	if err != nil {
 		return binlog.Position{}, err
 	}
-	return binlog.ParsePosition(row[0] + ":" + row[1])
+	if len(rows) == 0 {
+		return binlog.Position{}, errors.New("the server shows no end of its binary log")
+	}
+	return binlog.ParsePosition(rows[0][0].String + ":" + rows[0][1].String)
 }
 
 // logFiles returns each file's name and size, oldest first. The size is 0 if

@@ -63,7 +63,7 @@ func Upstreams(ctx context.Context, conn *db.Conn, release Version) (upstreams [
 
 // LogFilter returns a test of whether the server logs a database, by its binlog-do-db and binlog-ignore-db.
 func LogFilter(ctx context.Context, conn *db.Conn, release Version) (logs func(database string) bool, err error) {
-	rows, err := conn.Query(ctx, release.showLogStatus())
+	rows, err := logStatus(ctx, conn, release)
 	if err != nil || len(rows) == 0 {
 		return func(string) bool { return true }, err
 	}

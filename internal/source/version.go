@@ -2,9 +2,12 @@ package source
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
@@ -22,6 +25,9 @@ const (
 // lookalikes speak MySQL's protocol, some under one of its version numbers, and
 // name themselves in version or version_comment.
 var lookalikes = []string{"MariaDB", "TiDB", "Vitess", "OceanBase", "SingleStore", "MemSQL", "Dolt", "StarRocks", "Doris"}
+
+// firstYear is the first number of the first release that is numbered by date.
+const firstYear = 26
 
 // Version is a MySQL release.
 type Version struct{ Major, Minor, Patch int }
@@ -49,11 +55,13 @@ func supported(role Role, version, comment string) (Version, error) {
 	}
 	var v Version
 	_, err := fmt.Sscanf(version, "%d.%d.%d", &v.Major, &v.Minor, &v.Patch)
-	known := v.Major == 9 || v.Major == 8 && (v.Minor == 0 || v.Minor == 4)
-	releases := "8.0, 8.4 or 9.x"
+	// Releases after 9.x are numbered by date, as 26.7.0. What a log holds that partwise does not know stops it there.
+	known, releases := v.Major >= 8, "8.0 or later"
 	if role == AsSource {
-		known, releases = known || v.Major == 5 && v.Minor == 7, "5.7, "+releases
+		known, releases = v.AtLeast(5, 7, 0), "5.7 or later"
 	}
+	// No MySQL has these numbers. MariaDB does, and its name can be configured away.
+	known = known && v.Major != 6 && v.Major != 7 && (v.Major < 10 || v.Major >= firstYear)
 	if product == "MySQL" && err == nil && known {
 		return v, nil
 	}
@@ -79,9 +87,15 @@ func (v Version) showReplicas() string {
 	return "SHOW SLAVE HOSTS"
 }
 
-func (v Version) showLogStatus() string {
-	if v.AtLeast(8, 2, 0) {
-		return "SHOW BINARY LOG STATUS"
+// logStatus runs SHOW BINARY LOG STATUS or SHOW MASTER STATUS, whichever the server has. Its release says which to try first.
+func logStatus(ctx context.Context, conn *db.Conn, release Version) ([][]sql.NullString, error) {
+	first, second := "SHOW BINARY LOG STATUS", "SHOW MASTER STATUS"
+	if !release.AtLeast(8, 2, 0) {
+		first, second = second, first
 	}
-	return "SHOW MASTER STATUS"
+	rows, err := conn.Query(ctx, first)
+	if db.Code(err) == mysql.ER_PARSE_ERROR {
+		return conn.Query(ctx, second)
+	}
+	return rows, err
 }

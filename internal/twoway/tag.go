@@ -10,6 +10,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
@@ -50,11 +52,15 @@ func hasTags(ctx context.Context, conn *db.Conn, role source.Role) error {
 	if err != nil {
 		return err
 	}
-	if !version.AtLeast(8, 4, 0) {
+	// A server without tags cannot read a set that has one.
+	_, err = conn.QueryValue(ctx, "SELECT GTID_SUBSET('', '00000000-0000-0000-0000-000000000001:"+tag+":1')")
+	if db.Code(err) == mysql.ER_MALFORMED_GTID_SET_SPECIFICATION {
 		return &fault.Error{
 			Class: fault.Precondition, Subject: "--two-way", Cause: fmt.Sprintf("the %s is MySQL %s, which has no GTID tags", role, version),
 			Next: "use MySQL 8.4 or later on both sites",
 		}
+	} else if err != nil {
+		return err
 	}
 	mode, err := conn.QueryValue(ctx, "SELECT @@GLOBAL.gtid_mode")
 	if err == nil && mode != "ON" {
