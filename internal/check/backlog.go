@@ -31,6 +31,8 @@ const (
 	redefined effect = 1 << iota
 	// emptied: rows went without being logged.
 	emptied
+	// cleared: rows went without being logged, and not with a dropped partition.
+	cleared
 	// rekeyed: a foreign key may have come or gone.
 	rekeyed
 	// renamed: the table or one of its columns has another name, which foreign keys follow.
@@ -39,7 +41,7 @@ const (
 	repartitioned
 
 	// replaced: the name has meant another table, or none.
-	replaced = redefined | emptied | rekeyed | renamed
+	replaced = redefined | emptied | cleared | rekeyed | renamed
 )
 
 func newBacklog(histories []history) *backlog {
@@ -82,7 +84,7 @@ func (b *backlog) statement(s *schema.Statement) {
 	case schema.DropDatabase, schema.DropTable, schema.RenameTable:
 		e = replaced
 	case schema.TruncateTable:
-		e = emptied
+		e = emptied | cleared
 	case schema.AlterTable:
 		e = alterEffect(s)
 		if d := b.departures[s.Objects[0].Name]; d != nil {
@@ -105,8 +107,11 @@ func alterEffect(s *schema.Statement) (e effect) {
 		e |= redefined
 	}
 	// Only under LIST does a REORGANIZE discard rows, and history is looked for under RANGE.
-	if slices.Contains([]string{"DROP", "TRUNCATE", "EXCHANGE", "DISCARD", "IMPORT"}, s.PartitionVerb) {
+	switch s.PartitionVerb {
+	case "DROP":
 		e |= emptied
+	case "TRUNCATE", "EXCHANGE", "DISCARD", "IMPORT":
+		e |= emptied | cleared
 	}
 	if s.Repartitions() {
 		e |= repartitioned

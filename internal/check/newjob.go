@@ -25,6 +25,10 @@ type Start struct {
 	Filter  *filter.Filter
 	// Keeps reports whether --keep-dropped covers a source table.
 	Keeps func(schema.Name) bool
+	// NoHistory, unless nil, reports whether --assume-no-history covers a source table.
+	NoHistory func(schema.Name) bool
+	// Restored means that --from names the backup that the target was loaded from.
+	Restored bool
 	// OnlySQL means that no table can have the binlog writer, and OnlyBinlog that none can have the sql writer.
 	OnlySQL, OnlyBinlog bool
 	// NoSource means that there is no live source to ask.

@@ -14,6 +14,7 @@ import (
 	"github.com/partwise/partwise/internal/home"
 	"github.com/partwise/partwise/internal/progress"
 	"github.com/partwise/partwise/internal/seed"
+	"github.com/partwise/partwise/internal/source"
 	"github.com/partwise/partwise/internal/state"
 	"github.com/partwise/partwise/schema"
 )
@@ -28,10 +29,14 @@ func (j *Job) start(env Env, seeded *seed.Result, at progress.Mark) check.Start 
 }
 
 // examine looks for what would go wrong in a new job, or with the tables that a wider filter adds.
-func (j *Job) examine(ctx context.Context, env Env, seeded *seed.Result, from progress.Mark) (check.Report, error) {
+func (j *Job) examine(ctx context.Context, env Env, request Request, seeded *seed.Result, from progress.Mark) (check.Report, error) {
 	start, others, err := j.firstStart(ctx, env, seeded, from)
 	if err != nil {
 		return check.Report{}, err
+	}
+	start.NoHistory, start.Restored = request.HasNoHistory, source.IsBackup(request.from)
+	for _, pattern := range request.noHistory {
+		start.Patterns = append(start.Patterns, filter.Named{Flag: "--assume-no-history", Value: pattern.String(), Pattern: pattern})
 	}
 	report, err := check.NewJob(ctx, start)
 	report.Findings = append(others, report.Findings...)

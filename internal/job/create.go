@@ -56,7 +56,7 @@ func (j *Job) store(ctx context.Context, env Env, request Request, seeded *seed.
 		}
 		return env.Store.Create(ctx, settings, at, barrier.Seeded(seeded, at.Server, nil))
 	}
-	kept, err := j.preflight(ctx, env, seeded, at)
+	kept, err := j.enforce(ctx, env, request, seeded, at)
 	if err != nil {
 		return nil, err
 	}
@@ -118,9 +118,14 @@ func (j *Job) seed(ctx context.Context, env Env, request Request, at progress.Ma
 // mostWarnings bounds the tables that are named for one kind of warning.
 const mostWarnings = 10
 
-// preflight refuses a job that would go wrong, and returns the ranges that the target keeps from the start.
+// preflight is enforce for a snapshot, which has no starting point of the user's.
 func (j *Job) preflight(ctx context.Context, env Env, seeded *seed.Result, from progress.Mark) (map[schema.Name]partition.Kept, error) {
-	report, err := j.examine(ctx, env, seeded, from)
+	return j.enforce(ctx, env, Request{}, seeded, from)
+}
+
+// enforce refuses a job that would go wrong, and returns the ranges that the target keeps from the start.
+func (j *Job) enforce(ctx context.Context, env Env, request Request, seeded *seed.Result, from progress.Mark) (map[schema.Name]partition.Kept, error) {
+	report, err := j.examine(ctx, env, request, seeded, from)
 	if err != nil {
 		return nil, err
 	}

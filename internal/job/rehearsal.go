@@ -179,7 +179,7 @@ func (r *Rehearsal) create(ctx context.Context) error {
 		if err != nil {
 			return r.note(check.MissingLog, err)
 		}
-		report, err := j.examine(ctx, r.Env, seeded, from)
+		report, err := j.examine(ctx, r.Env, r.Request, seeded, from)
 		r.findings = append(r.findings, report.Findings...)
 		return r.note(check.MissingLog, err)
 	case r.Survey.SourceUsable:
