@@ -6,6 +6,7 @@ import (
 
 	"github.com/partwise/partwise/internal/clock"
 	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/defdiff"
 	"github.com/partwise/partwise/internal/state"
 	"github.com/partwise/partwise/schema"
 )
@@ -25,6 +26,31 @@ type Mend struct {
 	// Keys are single rows. Parts name the source's partitions to compare whole; "" is the whole table.
 	Keys  []string `json:"keys,omitempty"`
 	Parts []string `json:"parts,omitempty"`
+	// Members gives columns their true members back, and Rebuild has the target compute
+	// the table's index entries and partitions anew. Nothing is replayed meanwhile.
+	Members []defdiff.Members `json:"members,omitempty"`
+	Rebuild bool              `json:"rebuild,omitempty"`
+	// Record says what this changes, for the job's history.
+	Record []string `json:"record,omitempty"`
+}
+
+// Alters reports that the target's table is to be altered. Such a Mend names no rows.
+func (m Mend) Alters() bool { return m.Rebuild || len(m.Members) > 0 }
+
+// ServeAlterations passes each Mend that Alters to serve, and then removes it.
+func (o Orders) ServeAlterations(ctx context.Context, conn *db.Conn, job string, serve func(context.Context, Mend) error) error {
+	for name, mend := range o.mends {
+		if !mend.Alters() {
+			continue
+		}
+		if err := serve(ctx, mend); err != nil {
+			return err
+		}
+		if err := state.DeleteOrder(ctx, conn, job, name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // OrderMend leaves a Mend for the leader.
