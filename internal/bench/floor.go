@@ -35,7 +35,7 @@ func (r *rig) floorContender(ctx context.Context) *contender {
 		loads = append(loads, "LOAD DATA INFILE "+file+" INTO TABLE bench.t PARTITION ("+name+")")
 	}
 	c.failure = execute(ctx, r.source, exports...)
-	c.catchUp = func(ctx context.Context, _ int) (sample, error) {
+	c.catchUp = func(ctx context.Context) (sample, error) {
 		return r.timed(func() error {
 			var group errgroup.Group
 			for _, load := range loads {

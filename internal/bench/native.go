@@ -21,7 +21,7 @@ const (
 func (r *rig) nativeContender(ctx context.Context) *contender {
 	c := &contender{entry: entry{Name: nativeName}}
 	c.Workers, c.failure = r.bestNativeWorkers(ctx)
-	c.catchUp = func(ctx context.Context, _ int) (sample, error) {
+	c.catchUp = func(ctx context.Context) (sample, error) {
 		return r.replicate(ctx, c.Workers, r.backlog.end, nil)
 	}
 	return c

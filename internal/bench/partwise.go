@@ -14,22 +14,20 @@ import (
 // plain ends a URL. The native replica does without TLS, so partwise does too.
 const plain = "?ssl-mode=DISABLED"
 
-// partwiseContenders creates a job at the source's position for each run to come.
-func (r *rig) partwiseContenders(ctx context.Context, w workload, repeats int) []*contender {
-	var contenders []*contender
-	for i, v := range w.variants {
+// partwiseContenders time a job that exists, as a replica would. Creating it reads the backlog once, and is not timed.
+func (r *rig) partwiseContenders(w workload) (contenders []*contender) {
+	for _, v := range w.variants {
 		if !r.enters(v.name()) {
 			continue
 		}
-		flags := func(repeat int, more ...string) []string {
-			return slices.Concat(strings.Fields(v.flags), []string{"--job", fmt.Sprintf("bench_%d_%d", i, repeat), "--until", "caught-up"}, more)
+		catchUp := func(ctx context.Context) (sample, error) {
+			start := r.backlog.upTo(r.backlog.start)
+			if _, err := r.runPartwise(ctx, w, append(strings.Fields(v.flags), "--from", start, "--until", start)); err != nil {
+				return sample{}, err
+			}
+			return r.runPartwise(ctx, w, append(strings.Fields(v.flags), "--until", "caught-up"))
 		}
-		c := &contender{entry: entry{Name: v.name(), Goal: v.goal}, discards: v.discard}
-		for repeat := 0; repeat < repeats && c.failure == nil; repeat++ {
-			_, c.failure = r.runPartwise(ctx, w, flags(repeat, "--from", "now"))
-		}
-		c.catchUp = func(ctx context.Context, repeat int) (sample, error) { return r.runPartwise(ctx, w, flags(repeat)) }
-		contenders = append(contenders, c)
+		contenders = append(contenders, &contender{entry: entry{Name: v.name(), Goal: v.goal}, discards: v.discard, catchUp: catchUp})
 	}
 	return contenders
 }

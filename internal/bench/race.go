@@ -16,7 +16,7 @@ import (
 // A contender is one way to bring the rewound target up to date.
 type contender struct {
 	entry
-	catchUp func(ctx context.Context, repeat int) (sample, error)
+	catchUp func(ctx context.Context) (sample, error)
 	// discards says that its rows never reach the target.
 	discards bool
 	// absent says why it cannot run on this machine, if it cannot.
@@ -35,11 +35,10 @@ func (r *rig) race(ctx context.Context, w workload) (result, error) {
 	if err := r.begin(ctx, w); err != nil {
 		return result{}, err
 	}
-	// Jobs are created before the backlog exists, as a replica's would be.
-	contenders := r.partwiseContenders(ctx, w, repeats)
 	if err := r.generate(ctx, w); err != nil {
 		return result{}, err
 	}
+	contenders := r.partwiseContenders(w)
 	if len(w.nativeWorkers) > 0 && !r.SkipNative && r.enters(nativeName) {
 		contenders = slices.Insert(contenders, 0, r.nativeContender(ctx))
 	}
@@ -50,10 +49,10 @@ func (r *rig) race(ctx context.Context, w workload) (result, error) {
 		contenders = append(contenders, slices.DeleteFunc(w.entrants(r), func(c *contender) bool { return !r.enters(c.Name) })...)
 	}
 	// Taking turns spreads a drift in the machine's speed over all contenders.
-	for repeat := range repeats {
+	for range repeats {
 		for _, c := range contenders {
 			if c.failure == nil && c.absent == "" {
-				c.failure = r.runOnce(ctx, c, repeat)
+				c.failure = r.runOnce(ctx, c)
 			}
 		}
 	}
@@ -75,12 +74,12 @@ func (r *rig) race(ctx context.Context, w workload) (result, error) {
 
 func (r *rig) enters(name string) bool { return len(r.Only) == 0 || slices.Contains(r.Only, name) }
 
-func (r *rig) runOnce(ctx context.Context, c *contender, repeat int) error {
+func (r *rig) runOnce(ctx context.Context, c *contender) error {
 	if err := r.rewindTarget(ctx); err != nil {
 		return err
 	}
 	r.discard(c.discards)
-	s, err := c.catchUp(ctx, repeat)
+	s, err := c.catchUp(ctx)
 	r.discard(false)
 	if err != nil {
 		return err

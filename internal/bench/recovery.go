@@ -31,11 +31,11 @@ func withRecoveries(all []workload) []workload {
 // The time of partwise includes creating its job, as in a real recovery.
 func (r *rig) recoveryContenders() []*contender {
 	w := r.backlog.workload
-	piped := &contender{entry: entry{Name: pipeName}, catchUp: func(ctx context.Context, _ int) (sample, error) {
+	piped := &contender{entry: entry{Name: pipeName}, catchUp: func(ctx context.Context) (sample, error) {
 		return r.timed(func() error { return r.pipeBinlogs(ctx) })
 	}}
-	partwise := &contender{entry: entry{Name: "partwise", Goal: w.recoveryGoal}, catchUp: func(ctx context.Context, repeat int) (sample, error) {
-		return r.runPartwise(ctx, w, []string{"--job", fmt.Sprint("recovery_", repeat), "--from", r.backlog.upTo(r.backlog.start)})
+	partwise := &contender{entry: entry{Name: "partwise", Goal: w.recoveryGoal}, catchUp: func(ctx context.Context) (sample, error) {
+		return r.runPartwise(ctx, w, []string{"--from", r.backlog.upTo(r.backlog.start)})
 	}}
 	return []*contender{piped, partwise}
 }

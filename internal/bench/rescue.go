@@ -27,10 +27,10 @@ func withRescues(all []workload) []workload {
 // rescueContenders both start when the replica's applier does, from fetched relay
 // logs. The rescue's time holds its checks, the rollback, the replay and the hand-back.
 func (r *rig) rescueContenders() []*contender {
-	alone := func(ctx context.Context, _ int) (sample, error) {
+	alone := func(ctx context.Context) (sample, error) {
 		return r.replicate(ctx, rescueWorkers, r.backlog.end, nil)
 	}
-	rescued := func(ctx context.Context, _ int) (sample, error) {
+	rescued := func(ctx context.Context) (sample, error) {
 		var own sample
 		s, err := r.replicate(ctx, rescueWorkers, r.backlog.end, func() (err error) {
 			own, err = r.timePartwise(ctx, "catchup", "--source", r.source.URL()+plain, "--target", r.target.URL()+plain)

@@ -169,15 +169,15 @@ func (r *rig) sourcePosition(ctx context.Context) (uuid string, number, bytes in
 	return uuid, number, bytes, nil
 }
 
-// rewindTarget takes the target back to before the backlog. It keeps the jobs,
-// and leaves the kernel no writes to catch up on during the next run.
+// rewindTarget takes the target back to before the backlog. It
+// leaves the kernel no writes to catch up on during the next run.
 func (r *rig) rewindTarget(ctx context.Context) error {
 	defer syscall.Sync()
 	return execute(ctx, r.target, r.rewindStatements()...)
 }
 
 func (r *rig) rewindStatements() []string {
-	return append(r.backlog.setupStatements(), r.target.ResetBinlogStatement())
+	return append(r.backlog.setupStatements(), "DROP DATABASE IF EXISTS _partwise", r.target.ResetBinlogStatement())
 }
 
 func (r *rig) requireEqual(ctx context.Context) error {
@@ -192,7 +192,7 @@ func (r *rig) requireEqual(ctx context.Context) error {
 func (r *rig) linger(ctx context.Context) error {
 	script := filepath.Join(r.dir, "replay")
 	client := r.target.Client(ctx, "mysql")
-	text := fmt.Sprintf("#!/bin/bash\nset -e\n'%s' <<'SQL'\nDROP DATABASE IF EXISTS _partwise;\n%s;\nSQL\n"+
+	text := fmt.Sprintf("#!/bin/bash\nset -e\n'%s' <<'SQL'\n%s;\nSQL\n"+
 		"time '%s' run --source %s --target %s --from %s --until caught-up \"$@\"\n",
 		strings.Join(client.Args, "' '"), strings.Join(r.rewindStatements(), ";\n"),
 		r.Partwise, r.source.URL()+plain, r.targetURL(r.backlog.workload), r.backlog.upTo(r.backlog.start))

@@ -29,12 +29,12 @@ func snapshotWorkload(rows int) workload {
 }
 
 func (r *rig) snapshotContenders(rows int) []*contender {
-	dump := &contender{entry: entry{Name: dumpName}, catchUp: func(ctx context.Context, _ int) (sample, error) {
+	dump := &contender{entry: entry{Name: dumpName}, catchUp: func(ctx context.Context) (sample, error) {
 		return r.timed(func() error {
 			return pipe(r.source.Client(ctx, "mysqldump", "--single-transaction", "--set-gtid-purged=OFF", "bench"), r.target.Client(ctx, "mysql", "bench"))
 		})
 	}}
-	mydumper := &contender{entry: entry{Name: mydumperName, Workers: mydumperThreads}, catchUp: func(ctx context.Context, _ int) (sample, error) {
+	mydumper := &contender{entry: entry{Name: mydumperName, Workers: mydumperThreads}, catchUp: func(ctx context.Context) (sample, error) {
 		return r.dumpAndLoad(ctx, rows)
 	}}
 	for _, program := range []string{"mydumper", "myloader"} {
@@ -42,8 +42,8 @@ func (r *rig) snapshotContenders(rows int) []*contender {
 			mydumper.absent = program + " is not on PATH"
 		}
 	}
-	partwise := &contender{entry: entry{Name: "partwise --snapshot", Goal: 2}, catchUp: func(ctx context.Context, repeat int) (sample, error) {
-		return r.runPartwise(ctx, r.backlog.workload, []string{"--job", fmt.Sprint("snapshot_", repeat), "--snapshot", "--until", "caught-up"})
+	partwise := &contender{entry: entry{Name: "partwise --snapshot", Goal: 2}, catchUp: func(ctx context.Context) (sample, error) {
+		return r.runPartwise(ctx, r.backlog.workload, []string{"--snapshot", "--until", "caught-up"})
 	}}
 	return []*contender{dump, mydumper, partwise}
 }

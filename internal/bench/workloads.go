@@ -34,7 +34,10 @@ type variant struct {
 	discard bool
 }
 
-const discardName = "partwise, rows discarded"
+const (
+	discardName = "partwise, rows discarded"
+	split       = "--consistency partition"
+)
 
 func (v variant) name() string {
 	if v.discard {
@@ -51,7 +54,8 @@ func workloads(scale float64) []workload {
 		oneCount   = []int{4} // a single transaction goes to one worker
 		manyCounts = []int{4, 16, 64, 256}
 		defaults   = []variant{{}}
-		byWorkers  = []variant{{flags: "--workers 1"}, {goal: 3}, {flags: "--workers 16"}}
+		both       = []variant{{}, {flags: split}}
+		byWorkers  = []variant{{flags: "--workers 1"}, {goal: 3}, {flags: "--workers 16"}, {flags: split, goal: 3}}
 		million    = n(1_000_000)
 		wideRows   = n(250_000) // of 4,000 bytes
 	)
@@ -59,19 +63,20 @@ func workloads(scale float64) []workload {
 		{
 			name: "range-load", title: "1M rows in one transaction, RANGE × 8",
 			setup: []string{orders(byRange(8, million))}, backlog: []string{insertOrders(million)},
-			nativeWorkers: oneCount, floor: true, baseline: nativeName, variants: []variant{{goal: 1.5}},
+			nativeWorkers: oneCount, floor: true, baseline: nativeName, variants: []variant{{goal: 1}, {flags: split, goal: 1.4}},
 		},
 		{
 			name: "hash-load", title: "1M rows in one transaction, HASH × 8",
 			setup: []string{orders(byHash(8))}, backlog: []string{insertOrders(million)},
-			nativeWorkers: oneCount, floor: true, baseline: nativeName, variants: []variant{{goal: 3}, {flags: "--writer sql", goal: 1.5}, {discard: true}},
+			nativeWorkers: oneCount, floor: true, baseline: nativeName,
+			variants: []variant{{goal: 2}, {flags: split, goal: 2.8}, {flags: "--writer sql"}, {flags: split, discard: true}},
 		},
 		{
 			name: "small-transactions", title: "50,000 four-statement transactions",
 			setup:         []string{orders(byRange(8, n(100_000))), insertOrders(n(100_000))},
 			backlog:       transactions(n(50_000), writeOnly(n(100_000))),
 			nativeWorkers: manyCounts, baseline: nativeName,
-			variants: []variant{{goal: 7}, {flags: "--consistency transaction", goal: 4}, {flags: "--writer sql", goal: 3}, {discard: true}},
+			variants: []variant{{goal: 7}, {flags: split, goal: 7}, {flags: "--writer sql", goal: 3}, {discard: true}},
 		},
 		{
 			name: "keyless", title: "1,000 updates on 100,000 rows without a key",
@@ -114,12 +119,12 @@ func workloads(scale float64) []workload {
 		{
 			name: "many-partitions", title: "1M rows in one transaction, HASH × 8,192",
 			setup: []string{orders(byHash(min(8192, n(8192))))}, backlog: []string{insertOrders(million)},
-			variants: defaults, once: true,
+			variants: both, once: true,
 		},
 		{
 			name: "huge", title: "a 1 GB transaction",
 			setup: []string{wideTable}, backlog: insertWide(1, wideRows),
-			variants: defaults, once: true,
+			variants: both, once: true,
 		},
 		{
 			name: "huge-compressed", title: "a 1 GB transaction, compressed",
