@@ -2,8 +2,6 @@ package applier
 
 import (
 	"context"
-	"encoding/json"
-	"slices"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/progress"
@@ -56,7 +54,10 @@ func (r *reader) addRows(ctx context.Context, rows *binlog.Rows) error {
 	if way == nil {
 		return r.crew.Pass(ctx, to, read)
 	}
-	if err := r.keepApart(ctx, way); err != nil {
+	if err := r.noteNonTransactional(ctx, way); err != nil {
+		return err
+	}
+	if err := r.keepOrder(ctx, way); err != nil {
 		return err
 	}
 	r.noteRows(way, to)
@@ -82,7 +83,8 @@ func (r *reader) noteRows(way *route.Route, to progress.Point) {
 	if way.Source.Engine == "InnoDB" || way.Source.ColumnsUnknown && way.Transactional {
 		r.in.guarded = to.Seq
 	}
-	r.in.split = r.in.split || r.mode == schedule.Split || r.unguarded
+	// Rows that cannot roll back are there for good, so their transaction has to be finished.
+	r.in.split = r.in.split || r.mode == schedule.Split || !way.Transactional
 }
 
 // flush queues the gathered rows. It comes before anything else reaches the crew.
@@ -90,50 +92,19 @@ func (r *reader) flush(ctx context.Context) error { return r.add(ctx, r.gatherer
 
 func (r *reader) add(ctx context.Context, changes ...route.Change) error {
 	r.weigh(changes)
-	err := r.crew.Add(ctx, changes...)
-	if r.unguarded && len(changes) > 0 {
-		r.crew.Cut()
-	}
-	return err
+	return r.crew.Add(ctx, changes...)
 }
 
-// keepApart gives tables that cannot roll back batches of their own. Then no
-// retry of other rows writes them twice, and no GTID covers both kinds.
-func (r *reader) keepApart(ctx context.Context, way *route.Route) error {
-	if !way.Transactional {
-		if err := r.noteUnguarded(ctx, way.Target.Name.String()); err != nil {
-			return err
-		}
-	}
-	// A MERGE table's rows are those of other tables, so neither's changes may overtake the other's.
+// keepOrder keeps the changes of a MERGE table, whose rows are those of other
+// tables, from overtaking theirs or being overtaken. Only lanes could do that.
+func (r *reader) keepOrder(ctx context.Context, way *route.Route) error {
 	var merged schema.Name
-	if way.Target.Engine == "MRG_MyISAM" {
+	if way.Merges() {
 		merged = way.Target.Name
 	}
-	if r.unguarded != way.Transactional && r.merged == merged {
+	if r.merged == merged || way.Transactional || r.mode != schedule.Split {
 		return nil
 	}
-	r.unguarded, r.merged = !way.Transactional, merged
+	r.merged = merged
 	return r.crew.Drain(ctx)
-}
-
-// noteUnguarded records, before its first row, a table that exactly-once does not cover.
-func (r *reader) noteUnguarded(ctx context.Context, table string) error {
-	if r.noted[table] {
-		return nil
-	}
-	r.noted[table] = true
-	r.Logger.Warn("the target's table cannot roll back: a crash or a lost connection while it is written may repeat rows", "table", table)
-	var tables []string
-	note, err := r.store.Note(ctx, state.NoteNonTransactional)
-	if err == nil && note != nil {
-		err = json.Unmarshal(note, &tables)
-	}
-	if err != nil || slices.Contains(tables, table) {
-		return err
-	}
-	if note, err = json.Marshal(append(tables, table)); err != nil {
-		return err
-	}
-	return r.store.Update(ctx, nil, func(tx *state.Tx) error { tx.PutNote(state.NoteNonTransactional, note); return nil })
 }

@@ -38,6 +38,8 @@ type Route struct {
 	// Rules are the job's. Compared says that each before image must be compared with the target's row.
 	Rules    home.Rules
 	Compared bool
+	// Confirmed is what the workers have found of Target on the server.
+	Confirmed *Confirmation
 
 	name   string
 	layout *partition.Map // nil if the source's layout is unknown
@@ -59,7 +61,7 @@ type Route struct {
 func newRoute(logged *binlog.TableMap, source, target *schema.Table) *Route {
 	return &Route{
 		Logged: logged, Source: source, Target: target, Transactional: strings.EqualFold(target.Engine, "InnoDB"),
-		name: target.Name.String(), locksGaps: locksGaps(target), tallies: map[binlog.PartitionID]*Tally{},
+		Confirmed: newConfirmation(target), name: target.Name.String(), locksGaps: locksGaps(target), tallies: map[binlog.PartitionID]*Tally{},
 		// InnoDB takes the ids of a full-text index's documents only in ascending order.
 		ordered: target.ColumnIndex("FTS_DOC_ID") >= 0,
 	}
@@ -67,6 +69,9 @@ func newRoute(logged *binlog.TableMap, source, target *schema.Table) *Route {
 
 // Tied reports whether a foreign key starts or ends at the target's table.
 func (r *Route) Tied() bool { return r.tied }
+
+// Merges reports whether the target's table is a MERGE table.
+func (r *Route) Merges() bool { return strings.EqualFold(r.Target.Engine, "MRG_MyISAM") }
 
 // Transaction is what the changes of one source transaction share.
 type Transaction struct {

@@ -2,17 +2,12 @@ package worker
 
 import (
 	"context"
-	"database/sql"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/partwise/partwise/binlog"
-	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/route"
 	"github.com/partwise/partwise/internal/sqlwriter"
-	"github.com/partwise/partwise/schema"
 )
 
 // writeCompared writes events only if the target has each row as the source had
@@ -83,30 +78,4 @@ func (w *Worker) missingOrChanged(ctx context.Context, work route.Work) error {
 		}
 	}
 	return sqlwriter.ErrRowMissing
-}
-
-// checkColumns makes sure that the rows just written went into the columns that
-// they were routed to. Between two sites the target's own DDL is routine, and a BINLOG
-// statement goes by position. The open transaction keeps the tables as they are now.
-func (w *Worker) checkColumns(ctx context.Context, changes []route.Change) error {
-	var checked map[*schema.Table]bool
-	for i := range changes {
-		r := changes[i].Work.Route
-		if !r.Rules.TwoWay || !r.Transactional || checked[r.Target] {
-			continue
-		}
-		if checked == nil {
-			checked = map[*schema.Table]bool{}
-		}
-		checked[r.Target] = true
-		now, err := w.conn.Query(ctx, "SELECT COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = "+db.Text(r.Target.Name.DB)+
-			" AND TABLE_NAME = "+db.Text(r.Target.Name.Table)+" ORDER BY ORDINAL_POSITION")
-		if err != nil {
-			return err
-		}
-		if !slices.EqualFunc(now, r.Target.Columns, func(row []sql.NullString, c schema.Column) bool { return strings.EqualFold(row[0].String, c.Name) }) {
-			return fmt.Errorf("%w: %s", route.ErrTargetChanged, r.Target.Name)
-		}
-	}
-	return nil
 }

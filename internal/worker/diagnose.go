@@ -17,7 +17,8 @@ import (
 	"github.com/partwise/partwise/schema"
 )
 
-// RowError is a row that the target would not take. Nothing of its batch is committed.
+// RowError is a row that the target would not take. Nothing of its batch is
+// committed, but for the rows of tables that cannot roll back.
 type RowError struct {
 	// Transaction is the number of the source's transaction that holds the row.
 	Transaction uint64
@@ -25,6 +26,8 @@ type RowError struct {
 	Table schema.Name
 	// Drift says that the target's rows are not the source's, which a repair mends.
 	Drift bool
+	// Irreversible says that the row's table cannot roll back, so that the row gets no second try.
+	Irreversible bool
 	Fault *fault.Error
 }
 
@@ -34,15 +37,7 @@ func (e *RowError) Unwrap() error { return e.Fault }
 // diagnose finds the row behind a merged write's error by writing the batch
 // again in halves. If every half goes through, or the source wins each row that
 // does not, the batch is written and it returns nil.
-func (w *Worker) diagnose(ctx context.Context, b *route.Batch, cause error) error {
-	if !canRollBack(b.Changes) {
-		first := b.Changes[0].Work
-		f := Explain(first.Route, first.Rows.Op, cause)
-		f.Subject, f.At = first.Route.Subject(binlog.NoPartition), "or after "+place(first)
-		f.Next = "the table cannot roll back, so some rows from this position on are written and not recorded, and this job would repeat them: " +
-			"mend the cause, " + fault.StartOver
-		return f
-	}
+func (w *Worker) diagnose(ctx context.Context, b *batch) error {
 	undo := "ROLLBACK"
 	if b.Continues {
 		undo = "ROLLBACK TO batch"
@@ -51,7 +46,11 @@ func (w *Worker) diagnose(ctx context.Context, b *route.Batch, cause error) erro
 	if err := w.conn.ExecAll(ctx, undo); err != nil {
 		return err
 	}
-	return (&halving{Worker: w}).bisect(ctx, b.Changes)
+	// A rollback gives up the locks on the definitions.
+	if err := w.Confirm(ctx, routesOf(b.reversible)...); err != nil {
+		return err
+	}
+	return (&halving{Worker: w}).bisect(ctx, b.reversible)
 }
 
 // fewRows is how many rows are quicker to write one by one than to halve again.

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -17,6 +18,9 @@ import (
 // grouped returns the changes group by group, each group in its own order. All
 // workers take the groups in the same order, which spares them some deadlocks.
 func grouped(changes []route.Change) []route.Change {
+	if slices.IsSortedFunc(changes, func(a, b route.Change) int { return cmp.Compare(a.Group, b.Group) }) {
+		return changes
+	}
 	next := map[schedule.Group]int{}
 	for i := range changes {
 		next[changes[i].Group]++
@@ -32,6 +36,22 @@ func grouped(changes []route.Change) []route.Change {
 		next[group]++
 	}
 	return sorted
+}
+
+// byRoute yields the runs of consecutive changes that have one route.
+func byRoute(changes []route.Change) iter.Seq[[]route.Change] {
+	return func(yield func([]route.Change) bool) {
+		for len(changes) > 0 {
+			n := 1
+			for n < len(changes) && changes[n].Work.Route == changes[0].Work.Route {
+				n++
+			}
+			if !yield(changes[:n]) {
+				return
+			}
+			changes = changes[n:]
+		}
+	}
 }
 
 // writeTable hands changes of one route to its writer.
@@ -97,12 +117,16 @@ func (w *Worker) writeRow(ctx context.Context, work route.Work) error {
 }
 
 // Write applies events of one route inside the open transaction, with no progress and
-// no regard for conflicts. It returns the target's own error, which Explain words.
+// no regard for conflicts. It returns route.ErrTargetChanged, or an error for Explain to word.
 func (w *Worker) Write(ctx context.Context, r *route.Route, events []*binlog.Rows) error {
-	if err := w.writeEvents(ctx, r, events, time.Now()); err != nil {
+	if err := w.Confirm(ctx, r); err != nil {
 		return err
 	}
-	return w.flush(ctx)
+	err := w.writeEvents(ctx, r, events, time.Now())
+	if err == nil {
+		err = w.flush(ctx)
+	}
+	return stopIfFull(r, err)
 }
 
 func (w *Worker) writeEvents(ctx context.Context, r *route.Route, events []*binlog.Rows, when time.Time) error {

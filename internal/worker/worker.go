@@ -2,12 +2,10 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/partwise/partwise/internal/binlogwriter"
@@ -18,6 +16,7 @@ import (
 	"github.com/partwise/partwise/internal/route"
 	"github.com/partwise/partwise/internal/sqlwriter"
 	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/schema"
 )
 
 // Config is what the workers of a job share.
@@ -50,6 +49,12 @@ type Worker struct {
 	config Config
 	conn   *db.Conn
 	raw    *binlogwriter.Writer
+	// direct writes the tables that cannot roll back. It is nil until one is written.
+	direct *Worker
+	// openWrites names those that it has written since the last commit.
+	openWrites []schema.Name
+	// lockWait, unless 0, bounds the seconds that Confirm waits for a lock.
+	lockWait int
 
 	conflicts conflicts
 	// references are the foreign keys that end at the table of referenced.
@@ -83,14 +88,15 @@ func (w *Worker) Conn() *db.Conn { return w.conn }
 
 // Apply writes a batch and, unless it is Open, commits it. After an error the
 // worker is of no use, and whether the batch committed may be unknown.
-func (w *Worker) Apply(ctx context.Context, b *route.Batch, turn Turn) error {
+func (w *Worker) Apply(ctx context.Context, scheduled *route.Batch, turn Turn) error {
+	b := sortBatch(scheduled)
 	if err := w.writeAhead(ctx, b, turn); err != nil {
 		return err
 	}
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
 		err := w.writeRest(ctx, b)
 		// A deadlock undoes the earlier batches of an open transaction too, and those are gone from memory.
-		if !fault.Contended(err) || b.Continues || !canRollBack(b.Changes) {
+		if !fault.Contended(err) || b.Continues || len(w.openWrites) > 0 {
 			if pause > time.Millisecond {
 				w.config.OnWait("")
 			}
@@ -106,12 +112,13 @@ func (w *Worker) Apply(ctx context.Context, b *route.Batch, turn Turn) error {
 	}
 }
 
-// writeAhead returns at the batch's turn, with the Ahead changes written or Ahead set to 0.
-func (w *Worker) writeAhead(ctx context.Context, b *route.Batch, turn Turn) error {
+// writeAhead returns at the batch's turn, with Ahead set to 0, or else with all
+// the batch's tables confirmed and the Ahead changes written.
+func (w *Worker) writeAhead(ctx context.Context, b *batch, turn Turn) error {
 	if b.Ahead > 0 {
 		// An error now may be the doing of an earlier batch, so it counts only if it comes again.
-		if w.write(ctx, b.Changes[:b.Ahead]) == nil {
-			if came, err := turn.Await(ctx, b, false); came || err != nil {
+		if w.Confirm(ctx, routesOf(b.reversible)...) == nil && w.write(ctx, b.reversible[:b.Ahead]) == nil {
+			if came, err := turn.Await(ctx, b.Batch, false); came || err != nil {
 				return err
 			}
 		}
@@ -119,35 +126,40 @@ func (w *Worker) writeAhead(ctx context.Context, b *route.Batch, turn Turn) erro
 			return err
 		}
 	}
-	_, err := turn.Await(ctx, b, true)
+	_, err := turn.Await(ctx, b.Batch, true)
 	return err
 }
 
-func (w *Worker) rollBack(ctx context.Context, b *route.Batch) error {
+func (w *Worker) rollBack(ctx context.Context, b *batch) error {
 	b.Ahead, w.conflicts = 0, conflicts{}
 	return w.conn.ExecAll(ctx, "ROLLBACK")
 }
 
-func (w *Worker) writeRest(ctx context.Context, b *route.Batch) error {
+func (w *Worker) writeRest(ctx context.Context, b *batch) error {
+	if b.Ahead == 0 {
+		if err := w.Confirm(ctx, routesOf(b.reversible)...); err != nil {
+			return err
+		}
+	}
 	if b.Continues {
 		if err := w.conn.ExecAll(ctx, "SAVEPOINT batch"); err != nil {
 			return err
 		}
 	}
-	if err := w.write(ctx, b.Changes[b.Ahead:]); refused(ctx, err) {
-		if err := w.diagnose(ctx, b, err); err != nil {
+	if err := w.write(ctx, b.reversible[b.Ahead:]); refused(ctx, err) {
+		if err := w.diagnose(ctx, b); err != nil {
 			return err
 		}
 	} else if err != nil {
 		return err
 	}
-	if err := w.checkColumns(ctx, b.Changes); err != nil || b.Open {
+	if err := w.writeIrreversible(ctx, b.irreversible); err != nil || b.Open {
 		return err
 	}
 	return w.commit(ctx, b)
 }
 
-func (w *Worker) commit(ctx context.Context, b *route.Batch) error {
+func (w *Worker) commit(ctx context.Context, b *batch) error {
 	if w.config.BeforeSave != nil {
 		if err := w.config.BeforeSave(b.Progress); err != nil {
 			return err
@@ -158,6 +170,9 @@ func (w *Worker) commit(ctx context.Context, b *route.Batch) error {
 			return err
 		}
 	}
+	if err := w.config.Store.CloseWrites(ctx, w.conn, w.openWrites); err != nil {
+		return err
+	}
 	// A failed statement undoes only itself, so COMMIT goes out only after every result has been read.
 	if err := w.config.Store.SaveProgress(ctx, w.conn, b.Worker, b.Progress); err != nil {
 		return err
@@ -165,6 +180,7 @@ func (w *Worker) commit(ctx context.Context, b *route.Batch) error {
 	if err := w.conn.ExecAll(ctx, "COMMIT"); err != nil {
 		return err
 	}
+	w.openWrites = nil
 	w.conflicts.committed(ctx, w.config.Logger)
 	return nil
 }
@@ -174,25 +190,13 @@ func refused(ctx context.Context, err error) bool {
 	return err != nil && !fault.Transient(err) && ctx.Err() == nil
 }
 
-func canRollBack(changes []route.Change) bool {
-	return !slices.ContainsFunc(changes, func(c route.Change) bool { return !c.Work.Route.Transactional })
-}
-
 // write applies changes with the effect of applying them in order. They are
 // taken group by group, since groups do not depend on each other.
 func (w *Worker) write(ctx context.Context, changes []route.Change) error {
-	if byGroup := func(a, b route.Change) int { return cmp.Compare(a.Group, b.Group) }; !slices.IsSortedFunc(changes, byGroup) {
-		changes = grouped(changes)
-	}
-	for len(changes) > 0 {
-		n := 1
-		for n < len(changes) && changes[n].Work.Route == changes[0].Work.Route {
-			n++
-		}
-		if err := w.writeTable(ctx, changes[:n]); err != nil {
+	for run := range byRoute(grouped(changes)) {
+		if err := w.writeTable(ctx, run); err != nil {
 			return err
 		}
-		changes = changes[n:]
 	}
 	return w.flush(ctx)
 }
