@@ -113,7 +113,7 @@ func (t *term) holdersOfRows(ctx context.Context, names []schema.Name) (holders 
 }
 
 // refuseRepair returns the stop for a table in doubt that this run may not repair, or nil.
-func (t *term) refuseRepair(_ context.Context, name schema.Name) error {
+func (t *term) refuseRepair(ctx context.Context, name schema.Name) error {
 	const byHand = "make the table equal by hand, note applied_gtid_set from partwise status, run partwise forget, and start again with --from that set"
 	var why, next string
 	switch {
@@ -128,7 +128,7 @@ func (t *term) refuseRepair(_ context.Context, name schema.Name) error {
 	case t.barrier.Table(name) == nil:
 		why, next = "the job does not know the source's definition to repair it by", byHand
 	default:
-		return nil
+		return t.mayRepair(ctx, name)
 	}
 	return &fault.Error{
 		Class: fault.NeedsPerson, Subject: name.String(), Next: next,

@@ -22,6 +22,8 @@ var ErrTargetChanged = errors.New("a table was changed on the target")
 type Dictionary interface {
 	// Table returns nil for a table that it does not have.
 	Table(schema.Name) *schema.Table
+	// Destination returns the target's table for a table's rows, and whether they are replayed. That holds until the next statement.
+	Destination(ctx context.Context, name schema.Name) (to schema.Name, replayed bool, err error)
 	// Reopened checks a table that has a new table id.
 	Reopened(ctx context.Context, name schema.Name) error
 	// Contradicted gives up a layout that the rows disprove.
@@ -47,6 +49,8 @@ type Resolver struct {
 	tables map[schema.Name]*table
 	// groups is nil until it is needed after a barrier.
 	groups *groups
+	// barriers counts the statements that have run, from 1.
+	barriers int
 	// last is the previous event's table, as looked up in lastIn.
 	last   *table
 	lastIn *Transaction
@@ -55,20 +59,23 @@ type Resolver struct {
 type table struct {
 	name, target schema.Name
 	admitted     bool
-	logged       *binlog.TableMap
-	route        *Route
+	// placed is the count of barriers at which target and admitted were found.
+	placed int
+	logged *binlog.TableMap
+	route  *Route
 	// groups is what route was made under.
 	groups *groups
 }
 
 // NewResolver returns a resolver that has seen no table.
 func NewResolver(config Config) *Resolver {
-	return &Resolver{config: config, tables: map[schema.Name]*table{}}
+	return &Resolver{config: config, tables: map[schema.Name]*table{}, barriers: 1}
 }
 
 // Barrier says that a statement has run, with nothing queued.
 func (r *Resolver) Barrier() {
 	r.groups, r.last = nil, nil
+	r.barriers++
 	// Tables come and go; forgetting one costs only a check of its next table id.
 	if len(r.tables) > mostTables {
 		clear(r.tables)
@@ -111,7 +118,7 @@ func (r *Resolver) table(logged *binlog.TableMap) *table {
 	name := schema.Name{DB: logged.DB, Table: logged.Name}
 	t := r.tables[name]
 	if t == nil {
-		t = &table{name: name, target: r.config.Filter.Target(name), admitted: r.config.Filter.Admits(name)}
+		t = &table{name: name}
 		r.tables[name] = t
 	}
 	return t
@@ -119,6 +126,12 @@ func (r *Resolver) table(logged *binlog.TableMap) *table {
 
 // refresh makes the table's route fit the event and the target.
 func (r *Resolver) refresh(ctx context.Context, t *table, rows *binlog.Rows) (err error) {
+	if t.placed != r.barriers {
+		if t.target, t.admitted, err = r.config.Dictionary.Destination(ctx, t.name); err != nil {
+			return err
+		}
+		t.placed = r.barriers
+	}
 	if !t.admitted {
 		t.logged = rows.Table
 		return nil
