@@ -28,7 +28,7 @@ type RowError struct {
 	Drift bool
 	// Irreversible says that the row's table cannot roll back, so that the row gets no second try.
 	Irreversible bool
-	Fault *fault.Error
+	Fault        *fault.Error
 }
 
 func (e *RowError) Error() string { return e.Fault.Error() }

@@ -24,7 +24,7 @@ import (
 // the rows closes it, so one that is left open names a table in doubt.
 
 // directLockWait bounds the seconds for which that session waits for a table's
-// definition. The holder may be waiting for the batch's other session, a deadlock that the server cannot see.
+// definition while the other holds locks. That can be a deadlock which the server cannot see.
 const directLockWait = 10
 
 // batch is the scheduler's batch, with its changes sorted by whether they can roll back.
@@ -58,7 +58,11 @@ func (w *Worker) writeIrreversible(ctx context.Context, changes []route.Change) 
 		if err != nil {
 			return err
 		}
-		w.direct, direct.lockWait = direct, directLockWait
+		w.direct = direct
+	}
+	w.direct.lockWait = 0
+	if w.locking {
+		w.direct.lockWait = directLockWait
 	}
 	routes := routesOf(changes)
 	if err := w.direct.Confirm(ctx, routes...); err != nil {

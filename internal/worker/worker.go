@@ -53,6 +53,8 @@ type Worker struct {
 	direct *Worker
 	// openWrites names those that it has written since the last commit.
 	openWrites []schema.Name
+	// locking says that conn may have locked tables since then.
+	locking bool
 	// lockWait, unless 0, bounds the seconds that Confirm waits for a lock.
 	lockWait int
 
@@ -90,6 +92,7 @@ func (w *Worker) Conn() *db.Conn { return w.conn }
 // worker is of no use, and whether the batch committed may be unknown.
 func (w *Worker) Apply(ctx context.Context, scheduled *route.Batch, turn Turn) error {
 	b := sortBatch(scheduled)
+	w.locking = w.locking || len(b.reversible) > 0
 	if err := w.writeAhead(ctx, b, turn); err != nil {
 		return err
 	}
@@ -180,7 +183,7 @@ func (w *Worker) commit(ctx context.Context, b *batch) error {
 	if err := w.conn.ExecAll(ctx, "COMMIT"); err != nil {
 		return err
 	}
-	w.openWrites = nil
+	w.openWrites, w.locking = nil, false
 	w.conflicts.committed(ctx, w.config.Logger)
 	return nil
 }
