@@ -17,9 +17,19 @@ type RepairedRow struct {
 	Table     schema.Name `json:"table"`
 	Partition string      `json:"partition,omitempty"`
 	Key       string      `json:"key"`
-	// Kind is how it differed, in the words of verify's report. It is empty if that is not known.
-	Kind string `json:"kind,omitempty"`
+	Kind      string      `json:"kind"`
 }
+
+// The kinds of RepairedRow say how it differed.
+const (
+	RepairedMissing = "missing"
+	RepairedExtra   = "extra"
+	RepairedChanged = "changed"
+	// RepairedGone is a row that the source deleted, and the target lacked already.
+	RepairedGone = "gone"
+	// RepairedRefused is a row whose change the target refused, so that it was read from the source.
+	RepairedRefused = "refused"
+)
 
 // AddRepair records in the job's history what a repair does to a table, one change a line.
 func (tx *Tx) AddRepair(table schema.Name, lines ...string) {

@@ -1,10 +1,14 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/route"
+	"github.com/partwise/partwise/internal/state"
 )
 
 // mostNamed bounds the conflicts of one transaction that the log names. All are counted.
@@ -16,6 +20,9 @@ type conflicts struct {
 	counts map[*route.Tally]uint64
 	named  [][]slog.Attr
 	total  int
+	// repaired are those that a repair answers for, and firstRepair is the place of the first.
+	repaired    []state.RepairedRow
+	firstRepair string
 }
 
 func (c *conflicts) add(work route.Work, cause error, evicted int) {
@@ -37,6 +44,35 @@ func (c *conflicts) add(work route.Work, cause error, evicted int) {
 		slog.String("op", work.Rows.Op.String()), slog.String("found", found), slog.Int("other_rows_deleted", evicted),
 		slog.String("at", place(work)),
 	})
+}
+
+// addRepair notes what an overwrite has found and changed, after the row had failed with cause.
+func (c *conflicts) addRepair(o *overwrite, cause error) {
+	r, rows := o.work.Route, o.work.Rows
+	note := func(key, kind, partition string) {
+		c.repaired = append(c.repaired, state.RepairedRow{Table: r.Source.Name, Partition: partition, Key: key, Kind: kind})
+	}
+	c.firstRepair = cmp.Or(c.firstRepair, place(o.work))
+	partition, _ := r.Source.Layout.Name(int(rows.Partition))
+	for _, key := range o.rivals {
+		note(key, state.RepairedExtra, partition)
+	}
+	switch {
+	case missing(cause) && rows.Op == binlog.Delete:
+		note(r.Key(rows), state.RepairedGone, partition)
+	case missing(cause):
+		note(r.Key(rows), state.RepairedMissing, partition)
+	case differs(cause) || len(o.rivals) == 0:
+		note(r.Key(rows), state.RepairedChanged, partition)
+	}
+}
+
+// record writes the repaired rows into the job's history, in the transaction that has repaired them.
+func (c *conflicts) record(ctx context.Context, store *state.Store, conn *db.Conn) error {
+	if len(c.repaired) == 0 {
+		return nil
+	}
+	return store.Update(ctx, conn, func(tx *state.Tx) error { return tx.AddRepairedRows(c.firstRepair, c.repaired) })
 }
 
 func (c *conflicts) committed(ctx context.Context, logger *slog.Logger) {

@@ -21,6 +21,8 @@ type overwrite struct {
 	finder *sqlwriter.Finder
 	// evicted counts the rows that had to go.
 	evicted int
+	// rivals are their keys.
+	rivals []string
 }
 
 // run makes the target hold what the source's change left, after that failed with cause.
@@ -114,7 +116,7 @@ func (o *overwrite) evict(ctx context.Context, row, own []binlog.Cell) (gone boo
 		}
 		return false, err
 	}
-	o.evicted++
+	o.evicted, o.rivals = o.evicted+1, append(o.rivals, o.work.Route.Key(remove))
 	return true, nil
 }
 
