@@ -49,6 +49,12 @@ type Change struct {
 	spec *ast.AlterTableSpec
 }
 
+// IsUpkeep reports ANALYZE, CHECK, OPTIMIZE and REPAIR PARTITION. These give a
+// failure as a row of their result, so MySQL logs them even if they did nothing.
+func (c *Change) IsUpkeep() bool {
+	return slices.Contains([]ChangeKind{Analyze, Check, Optimize, Repair}, c.Kind)
+}
+
 var changeKinds = map[ast.AlterTableType]ChangeKind{
 	ast.AlterTableAddPartitions:              Add,
 	ast.AlterTableDropPartition:              Drop,
@@ -112,9 +118,6 @@ func (l *Layout) Apply(change *Change, env Env) (changed *Layout, err error) {
 	if change.Kind == Repartition {
 		return b.layout(change.spec.Partition)
 	}
-	if l == nil {
-		return nil, fmt.Errorf("%s on a table that is not partitioned", change.Kind)
-	}
 	named, err := l.places(change)
 	if err != nil {
 		return nil, err
@@ -141,6 +144,9 @@ func (l *Layout) Apply(change *Change, env Env) (changed *Layout, err error) {
 
 // places finds the partitions that a change names.
 func (l *Layout) places(change *Change) ([]place, error) {
+	if l == nil {
+		return nil, fmt.Errorf("%s on a table that is not partitioned", change.Kind)
+	}
 	var named []place
 	for i := 0; change.All && change.Kind != Reorganize && i < len(l.parts); i++ {
 		named = append(named, place{i, wholePart})

@@ -40,7 +40,10 @@ func (t *translator) translate() error {
 		return nil
 	}
 	named, err := t.Source.places(t.Change)
-	if t.Source == nil || t.After == nil || err != nil {
+	if t.Change.IsUpkeep() && (t.Source == nil || err != nil) {
+		return nil // it names no partition of the source's, so it did nothing there
+	}
+	if t.After == nil || err != nil {
 		return t.Refuse("the statement does not suit the source's layout as it is known", chooseSourceSchema)
 	}
 	t.m = NewMap(t.Source, t.Target)

@@ -3,6 +3,7 @@ package barrier
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 
 	"github.com/partwise/partwise/internal/db"
@@ -17,6 +18,12 @@ func (r *replay) repartition(ctx context.Context) error {
 	change, err := r.partitionChange()
 	if err != nil {
 		return err
+	}
+	if change.IsUpkeep() && r.before() == nil {
+		// MySQL logs upkeep even of a table that does not exist.
+		if _, err := r.fresh(ctx, r.table()); errors.Is(err, schema.ErrNoTable) {
+			return nil
+		}
 	}
 	if goesByName(change) {
 		if err := r.confirmLayout(ctx); err != nil {
@@ -70,6 +77,9 @@ func (r *replay) prepare(ctx context.Context, request translate.Request) (err er
 	name := r.table()
 	request.Dial, request.Kept = r.config.Store.Dial, r.kept[name]
 	request.KeepDropped = r.config.Keeps != nil && r.config.Keeps(name)
+	if request.Split, err = r.splits(ctx); err != nil {
+		return err
+	}
 	if request.Target, err = r.fresh(ctx, name); err != nil {
 		return err
 	}
@@ -82,28 +92,40 @@ func (r *replay) prepare(ctx context.Context, request translate.Request) (err er
 	return err
 }
 
+// splits reports whether readers may see a translation half done.
+func (r *replay) splits(ctx context.Context) (bool, error) {
+	if r.config.Split == nil {
+		return false, nil
+	}
+	return r.config.Split(ctx)
+}
+
 // startWork runs a translation. Its plan is stored with it, because once a step
 // has run the target no longer shows what to plan.
 func (r *replay) startWork(ctx context.Context) error {
-	steps := r.work.Steps
 	plan, err := json.Marshal(r.work)
 	if err != nil {
 		return err
 	}
-	var partial []string
-	if len(steps) > 1 || len(steps) == 1 && steps[0].SQL == "" {
-		partial = []string{r.work.Table.String()}
-		if partner := r.parsed.Exchange; partner != (schema.Name{}) {
-			partial = append(partial, r.config.Filter.Target(partner).String())
-		}
-	}
-	r.task.SetPlan(plan, partial)
-	if len(steps) > 0 && steps[0].SQL == "" {
-		if err := r.task.Save(ctx, nil, begun); err != nil {
-			return err
-		}
-	}
+	r.task.SetPlan(plan, nil)
 	return r.runWork(ctx)
+}
+
+// markPartial has the job's status name the tables that a split translation leaves between two states.
+func (r *replay) markPartial(ctx context.Context) error {
+	steps := r.work.Steps
+	if len(steps) == 0 || len(steps) == 1 && steps[0].SQL != "" {
+		return nil
+	}
+	partial := []string{r.work.Table.String()}
+	if partner := r.parsed.Exchange; partner != (schema.Name{}) {
+		partial = append(partial, r.config.Filter.Target(partner).String())
+	}
+	r.task.SetPlan(r.task.Plan(), partial)
+	if r.task.State() != nil || steps[0].SQL != "" {
+		return nil
+	}
+	return r.task.Save(ctx, nil, begun)
 }
 
 // begun is the state of a translation that may have changed rows and has saved nothing yet.
@@ -122,6 +144,13 @@ func (r *replay) resume(ctx context.Context) error {
 }
 
 func (r *replay) runWork(ctx context.Context) error {
+	split, err := r.splits(ctx)
+	if err == nil && split {
+		err = r.markPartial(ctx)
+	}
+	if err != nil {
+		return err
+	}
 	at := r.task.State()
 	if slices.Equal(at, begun) {
 		at = nil
@@ -130,7 +159,7 @@ func (r *replay) runWork(ctx context.Context) error {
 		r.sent = append(r.sent, step.String())
 	}
 	return translate.Run(ctx, translate.Env{
-		Dial: r.config.Store.Dial, Journal: journal{r.task}, Workers: r.config.Workers, Logger: r.config.Logger.With("at", r.at),
+		Dial: r.config.Store.Dial, Journal: journal{r.task}, Split: split, Workers: r.config.Workers, Logger: r.config.Logger.With("at", r.at),
 	}, r.work, at)
 }
 

@@ -48,7 +48,9 @@ type pair struct {
 	kept partition.Kept
 	// calm turns off the crashes that every Run otherwise suffers.
 	calm bool
-	log  strings.Builder
+	// split lets row steps commit in chunks.
+	split bool
+	log   strings.Builder
 }
 
 func newPair(t *testing.T, columns, source, target string) *pair {
@@ -141,7 +143,7 @@ func (p *pair) requireEqual() {
 // onSource runs a clause on the source and returns what Prepare needs for it.
 func (p *pair) onSource(clause string) (Request, error) {
 	p.Helper()
-	r := Request{Dial: p.dial, Source: p.table("src", "t"), Target: p.table("dst", "t"), KeepDropped: p.keep, Kept: p.kept}
+	r := Request{Dial: p.dial, Source: p.table("src", "t"), Target: p.table("dst", "t"), KeepDropped: p.keep, Split: p.split, Kept: p.kept}
 	var err error
 	r.Change, err = partition.ParseChange(expand(clause), partition.Env{})
 	p.check(err)
@@ -198,7 +200,7 @@ func (p *pair) run(prepared *Work) {
 	p.check(err)
 	p.exec("REPLACE INTO _partwise.journal VALUES (1, '')")
 	j := &journal{conn: p.conn, calm: p.calm, crashed: map[string]bool{}}
-	env := Env{Dial: p.dial, Journal: j, Workers: 3, ChunkRows: 7, Logger: slog.New(slog.NewTextHandler(&p.log, nil))}
+	env := Env{Dial: p.dial, Journal: j, Split: p.split, Workers: 3, ChunkRows: 7, Logger: slog.New(slog.NewTextHandler(&p.log, nil))}
 	for {
 		var work Work
 		p.check(json.Unmarshal(stored, &work))

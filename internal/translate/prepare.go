@@ -30,6 +30,8 @@ type Request struct {
 	ScratchDB   string
 	KeepDropped bool
 	Kept        partition.Kept
+	// Split allows a plan whose rows go at several commits.
+	Split bool
 }
 
 // Prepare plans the statement for the target and checks the plan against the
@@ -100,7 +102,10 @@ func (p *preparer) prepare(ctx context.Context) (*Work, error) {
 		}
 		work.Steps = append(work.Steps, steps...)
 	}
-	return work, nil
+	if !p.Split {
+		work.Steps, err = p.removeAtOnce(ctx, work.Steps)
+	}
+	return work, err
 }
 
 // plan returns a plan whose assumption and checks hold on the target.

@@ -128,7 +128,7 @@ func randomRun(t *testing.T, d *drawer, outcomes map[string]int) {
 	source := d.layout(families[0])
 	target := pick(d.Rand, "", source, d.layout(families[1]), d.layout(families[1]), d.layout(families[1]), d.layout(families[1]))
 	p := newPair(t, "serial INT, id INT, n INT, d DATE"+pick(d.Rand, "", ", PRIMARY KEY (n, serial, id, d)"), source, target)
-	p.calm = d.IntN(3) > 0
+	p.calm, p.split = d.IntN(3) > 0, d.IntN(2) > 0
 	serial := 0
 	for range 8 {
 		// Keep the rows that fit on both sides: any other stops the applier.

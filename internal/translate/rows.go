@@ -3,6 +3,7 @@ package translate
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -22,7 +23,7 @@ const (
 	lockAttempts = 5
 )
 
-// rowChange is one row step under way.
+// rowChange is one row step under way, in chunks.
 type rowChange struct {
 	env  Env
 	step Step
@@ -48,12 +49,8 @@ type task func(context.Context, *db.Conn) error
 // changeRows runs a row step to its end and returns how many rows it took.
 func changeRows(ctx context.Context, env Env, step Step, table *schema.Table, at state) (uint64, error) {
 	c := &rowChange{env: env, step: step, at: at}
-	var reporter sync.WaitGroup
-	defer reporter.Wait()
-	ctx, stop := context.WithCancel(ctx)
+	stop := reportProgress(env.Logger, c.progress)
 	defer stop()
-	reporter.Go(func() { c.report(ctx) })
-
 	for {
 		var err error
 		if key := keyOf(table); len(key.columns) > 0 {
@@ -69,23 +66,36 @@ func changeRows(ctx context.Context, env Env, step Step, table *schema.Table, at
 	}
 }
 
-func (c *rowChange) report(ctx context.Context) {
-	ticker := time.NewTicker(progressInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
+// reportProgress logs the attributes of a long step at intervals, until stop is called.
+func reportProgress(logger *slog.Logger, attributes func() []any) (stop func()) {
+	var reporter sync.WaitGroup
+	done := make(chan struct{})
+	reporter.Go(func() {
+		ticker := time.NewTicker(progressInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-done:
+				return
+			case <-ticker.C:
+				logger.Info("still translating", attributes()...)
+			}
 		}
-		c.mu.Lock()
-		attributes := []any{"target", brief(c.step.String()), "rows", c.at.Rows}
-		if c.estimate > 0 {
-			attributes = append(attributes, "of_about", c.estimate)
-		}
-		c.mu.Unlock()
-		c.env.Logger.Info("still translating", attributes...)
+	})
+	return func() {
+		close(done)
+		reporter.Wait()
 	}
+}
+
+func (c *rowChange) progress() []any {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	attributes := []any{"target", brief(c.step.String()), "rows", c.at.Rows}
+	if c.estimate > 0 {
+		attributes = append(attributes, "of_about", c.estimate)
+	}
+	return attributes
 }
 
 // byKey takes ranges of the key in parallel, then whatever is left. So a flaw in
@@ -184,40 +194,49 @@ func (c *rowChange) parallel(ctx context.Context, tasks []task) error {
 	return group.Wait()
 }
 
-// take deletes or moves a chunk in one transaction. On an error the caller
-// closes the connection, which rolls back.
-func (c *rowChange) take(ctx context.Context, conn *db.Conn, ch chunk) (uint64, error) {
+// take deletes or moves a chunk in one transaction.
+func (c *rowChange) take(ctx context.Context, conn *db.Conn, ch chunk) (taken uint64, err error) {
+	err = begin(ctx, conn, func() (err error) {
+		taken, err = c.step.write(ctx, conn, ch)
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return taken, c.commit(ctx, conn, taken)
+}
+
+// begin runs write in a new transaction, again if it loses a lock, and leaves that
+// open. On an error the caller closes the connection, which rolls back.
+func begin(ctx context.Context, conn *db.Conn, write func() error) error {
 	for attempt := 1; ; attempt++ {
-		taken, err := c.write(ctx, conn, ch)
-		if err == nil {
-			return taken, c.commit(ctx, conn, taken)
+		if _, err := conn.Exec(ctx, "BEGIN"); err != nil {
+			return err
 		}
-		if !fault.Contended(err) || attempt == lockAttempts {
-			return 0, err
+		if err := write(); !fault.Contended(err) || attempt == lockAttempts {
+			return err
 		}
 		if _, err := conn.Exec(ctx, "ROLLBACK"); err != nil {
-			return 0, err
+			return err
 		}
 	}
 }
 
-func (c *rowChange) write(ctx context.Context, conn *db.Conn, ch chunk) (uint64, error) {
-	hint, rows := "", "FROM "+tableIn(c.step.From, ch.partitions)+" WHERE "+c.step.Rows.Where
+// write deletes or moves a chunk of a row step, inside conn's transaction.
+func (s Step) write(ctx context.Context, conn *db.Conn, ch chunk) (uint64, error) {
+	hint, rows := "", "FROM "+tableIn(s.From, ch.partitions)+" WHERE "+s.Rows.Where
 	if ch.keys != "" {
 		// Through any other index, each chunk would lock the rows of all the others.
-		hint, rows = "/*+ INDEX("+db.Ident(c.step.From.Table)+" "+db.Ident(ch.index)+") */ ", rows+" AND "+ch.keys
+		hint, rows = "/*+ INDEX("+db.Ident(s.From.Table)+" "+db.Ident(ch.index)+") */ ", rows+" AND "+ch.keys
 	}
 	if ch.limit > 0 {
 		rows += fmt.Sprint(" LIMIT ", ch.limit)
 	}
-	if _, err := conn.Exec(ctx, "BEGIN"); err != nil {
-		return 0, err
-	}
-	if !c.step.moves() {
+	if !s.moves() {
 		return conn.Exec(ctx, "DELETE "+hint+rows)
 	}
-	columns := quotedList(c.step.Columns)
-	copied, err := conn.Exec(ctx, "INSERT INTO "+quoted(c.step.Into)+" ("+columns+") SELECT "+hint+columns+" "+rows)
+	columns := quotedList(s.Columns)
+	copied, err := conn.Exec(ctx, "INSERT INTO "+quoted(s.Into)+" ("+columns+") SELECT "+hint+columns+" "+rows)
 	if err != nil {
 		return 0, err
 	}
@@ -225,7 +244,7 @@ func (c *rowChange) write(ctx context.Context, conn *db.Conn, ch chunk) (uint64,
 	if err == nil && deleted != copied {
 		err = &fault.Error{
 			Class: fault.NeedsPerson, Next: "stop whatever else writes to the table, and start again",
-			Cause: fmt.Sprintf("%d rows of %s were copied but %d matched for deletion", copied, c.step.From, deleted),
+			Cause: fmt.Sprintf("%d rows of %s were copied but %d matched for deletion", copied, s.From, deleted),
 		}
 	}
 	return deleted, err

@@ -29,10 +29,12 @@ func Run(ctx context.Context, env Env, work *Work, stored json.RawMessage) error
 	env.Workers, env.ChunkRows = max(env.Workers, 1), cmp.Or(env.ChunkRows, defaultChunkRows)
 	env.Logger = cmp.Or(env.Logger, slog.Default()).With("table", work.Table.String())
 	work.log(env.Logger, at)
-	for ; at.Step < len(work.Steps); at = (state{Step: at.Step + 1}) {
-		if err := runStep(ctx, env, work.Steps[at.Step], at); err != nil {
+	for at.Step < len(work.Steps) {
+		done, err := runNext(ctx, env, work.Steps[at.Step:], at)
+		if err != nil {
 			return fmt.Errorf("%s: step %d of %d of a translated statement: %w", work.Table, at.Step+1, len(work.Steps), err)
 		}
+		at = state{Step: at.Step + done}
 	}
 	return nil
 }
@@ -60,38 +62,60 @@ func (w *Work) log(logger *slog.Logger, at state) {
 	}
 }
 
-func runStep(ctx context.Context, env Env, step Step, at state) error {
-	var table *schema.Table
-	if step.SQL == "" || step.Pin != "" {
-		conn, err := env.Dial.open(ctx)
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		if table, err = schema.LoadTable(ctx, conn, step.From); err != nil {
-			return err
-		}
-		if step.Pin != pin(table.Layout, step.Rows) {
-			if step, err = unpin(ctx, conn, step); err != nil {
-				return err
-			}
-			env.Logger.Warn("the target's partitions changed during a translation; going by the rows' values")
-		}
+// runNext runs the first of some steps, with those that share its transaction, and returns how many that were.
+func runNext(ctx context.Context, env Env, steps []Step, at state) (int, error) {
+	step, table, err := refresh(ctx, env, steps[0])
+	if err != nil {
+		return 0, err
 	}
 	next := state{Step: at.Step + 1}.encode()
-	if step.SQL != "" {
+	switch {
+	case !step.isRowStep():
 		if err := env.Journal.Statement(ctx, step.SQL, next); err != nil {
-			return err
+			return 0, err
 		}
 		env.Logger.Info("ran on the target", "target", brief(step.String()))
-		return nil
+		return 1, nil
+	case env.Split:
+		rows, err := changeRows(ctx, env, step, table, at)
+		if err != nil {
+			return 0, err
+		}
+		env.Logger.Info("ran on the target", "target", brief(step.String()), "rows", rows)
+		return 1, env.Journal.Save(ctx, nil, next)
 	}
-	rows, err := changeRows(ctx, env, step, table, at)
+	together := []Step{step}
+	for _, step := range steps[1:] {
+		if !step.isRowStep() {
+			break
+		}
+		if step, _, err = refresh(ctx, env, step); err != nil {
+			return 0, err
+		}
+		together = append(together, step)
+	}
+	return len(together), changeRowsAtOnce(ctx, env, together, at)
+}
+
+// refresh fits a step to its table as the target has it now. The table is nil for DDL that does not depend on it.
+func refresh(ctx context.Context, env Env, step Step) (Step, *schema.Table, error) {
+	if !step.isRowStep() && step.Pin == "" {
+		return step, nil, nil
+	}
+	conn, err := env.Dial.open(ctx)
 	if err != nil {
-		return err
+		return step, nil, err
 	}
-	env.Logger.Info("ran on the target", "target", brief(step.String()), "rows", rows)
-	return env.Journal.Save(ctx, nil, next)
+	defer conn.Close()
+	table, err := schema.LoadTable(ctx, conn, step.From)
+	if err != nil || step.Pin == pin(table.Layout, step.Rows) {
+		return step, table, err
+	}
+	if step, err = unpin(ctx, conn, step); err != nil {
+		return step, nil, err
+	}
+	env.Logger.Warn("the target's partitions changed during a translation; going by the rows' values")
+	return step, table, nil
 }
 
 // unpin rewrites a step whose partition names no longer mean what they did.

@@ -26,6 +26,7 @@ func TestRangeSourceAgainstEveryKindOfTarget(t *testing.T) {
 		for kind, columns := range map[string]string{"keyed": keyed, "keyless": keyless} {
 			t.Run(c.name+"/"+kind, func(t *testing.T) {
 				p := newPair(t, columns, three, c.target)
+				p.split = true
 				p.both("INSERT INTO t" + series(-5, 60, "%[1]d, %[1]d"))
 				p.both("UPDATE t SET id = 59 - id WHERE n % 3 = 0 AND id > 0")
 				if got := statements(p.alter("DROP PARTITION p0")); got != c.drop {
@@ -171,7 +172,7 @@ func TestChunksAreBounded(t *testing.T) {
 	p.both("INSERT INTO t" + series(-60, 40, "%[1]d, ELT(1 + ABS(%[1]d) %% 3, 'é', 'Z', ''), UNHEX(HEX(254 + (%[1]d & 2))), SEC_TO_TIME(%[1]d %% 3), %[1]d %% 5 / 2"))
 	work := p.prepare("DROP PARTITION p0")
 	j := &journal{conn: p.conn, calm: true}
-	p.check(Run(t.Context(), Env{Dial: p.dial, Journal: j, Workers: 4, ChunkRows: 8, Logger: slog.New(slog.DiscardHandler)}, work, nil))
+	p.check(Run(t.Context(), Env{Dial: p.dial, Journal: j, Split: true, Workers: 4, ChunkRows: 8, Logger: slog.New(slog.DiscardHandler)}, work, nil))
 	p.requireEqual()
 	for i := range 10 {
 		if want := fmt.Sprintf(`{"step":0,"rows":%d}`, 8*(i+1)); j.states[i] != want {

@@ -5,6 +5,7 @@
 // two things. A DDL step goes through the [Journal]. A row step deletes or moves
 // "whatever still matches" in transactions that each leave the rest matching, so
 // it can be started again at any time until the journal says that it is over.
+// Unless the work may be split, consecutive row steps share one transaction.
 package translate
 
 import (
@@ -42,6 +43,8 @@ type Dialer func(context.Context) (*db.Conn, error)
 type Env struct {
 	Dial    Dialer
 	Journal Journal
+	// Split lets a row step commit in chunks, which readers can see. Workers and ChunkRows apply only then.
+	Split bool
 	// Workers is the most sessions that change rows at once; at least 1 is used.
 	Workers int
 	Logger  *slog.Logger
@@ -89,6 +92,8 @@ func (s Step) String() string {
 	}
 	return fmt.Sprintf("DELETE FROM %s WHERE %s", tableIn(s.From, s.Rows.Partitions), s.Rows.Where)
 }
+
+func (s Step) isRowStep() bool { return s.SQL == "" }
 
 func (s Step) moves() bool { return s.Into != schema.Name{} }
 
