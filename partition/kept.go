@@ -1,23 +1,26 @@
 package partition
 
 import (
-	"database/sql"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/big"
 	"slices"
 	"strings"
-	"time"
 )
 
 // Kept is the ranges of one table in which the target keeps rows that the source
 // has dropped. It is immutable and the zero value keeps nothing. The ranges are
 // tied to the partition function that they were dropped under, so they outlive
 // a change of either layout.
+//
+// The source can write into such a range again. Those rows are live and not kept,
+// and are told apart by their keys.
 type Kept struct {
 	// regions are ordered and not empty, and no two of their schemes compare.
 	regions []region
+	live    []Keys
+	listing Listing
 }
 
 // IsEmpty reports whether nothing is kept.
@@ -28,6 +31,10 @@ func (k Kept) Union(other Kept) Kept {
 	for _, r := range other.regions {
 		k = k.with(r)
 	}
+	for _, keys := range other.live {
+		k = k.WithLive(keys)
+	}
+	k.listing = max(k.listing, other.listing)
 	return k
 }
 
@@ -36,10 +43,11 @@ func (k Kept) with(r region) Kept {
 		return k
 	}
 	own, others := k.under(r.scheme)
-	return Kept{append(others.regions, region{scheme: r.scheme, spans: unite(slices.Concat(own, r.spans))})}
+	k.regions = slices.Concat(others.regions, []region{{scheme: r.scheme, spans: unite(slices.Concat(own, r.spans))}})
+	return k
 }
 
-// under splits k into what can be told in a scheme's values and the rest.
+// under splits the ranges into what can be told in a scheme's values and the rest.
 func (k Kept) under(s *scheme) (own spans, others Kept) {
 	for _, r := range k.regions {
 		if r.scheme.comparable(s) {
@@ -61,7 +69,8 @@ func (k Kept) Condition(columns []Column) (string, error) {
 			return "", fmt.Errorf("kept ranges: %w", err)
 		}
 	}
-	return anyOf(terms...), nil
+	live, err := k.LiveCondition(columns)
+	return allOf(anyOf(terms...), not(live)), err
 }
 
 // Rows is like Condition, and also narrows the search to some of the target's
@@ -100,29 +109,46 @@ type storedRegion struct {
 	Spans  []span  `json:"spans"`
 }
 
+// storedKept is the stored form of Kept. A bare list of regions is read as Unlisted.
+type storedKept struct {
+	Regions []storedRegion `json:"regions"`
+	Live    []Keys         `json:"live,omitempty"`
+	Listing Listing        `json:"listing,omitempty"`
+}
+
 // MarshalJSON returns the form in which kept ranges are stored.
 func (k Kept) MarshalJSON() ([]byte, error) {
 	stored := make([]storedRegion, len(k.regions))
 	for i, r := range k.regions {
 		stored[i] = storedRegion{r.scheme, r.spans}
 	}
-	return json.Marshal(stored)
+	return json.Marshal(storedKept{stored, k.live, k.listing})
 }
 
 // UnmarshalJSON reads what MarshalJSON wrote.
 func (k *Kept) UnmarshalJSON(data []byte) error {
-	var stored []storedRegion
-	if err := json.Unmarshal(data, &stored); err != nil {
+	var stored storedKept
+	var into any = &stored
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")) {
+		into, stored.Listing = &stored.Regions, Unlisted
+	}
+	if err := json.Unmarshal(data, into); err != nil {
 		return fmt.Errorf("stored kept ranges: %w", err)
 	}
 	var read Kept
-	for _, r := range stored {
+	for _, r := range stored.Regions {
 		if r.Scheme == nil || !r.Scheme.ordered() || r.Scheme.width() == 0 || slices.ContainsFunc(r.Spans, func(s span) bool {
 			return max(len(s.From.Prefix), len(s.To.Prefix)) > r.Scheme.width()
 		}) {
 			return errors.New("stored kept ranges: the bounds do not suit their scheme")
 		}
 		read = read.with(region{scheme: r.Scheme, spans: r.Spans})
+	}
+	if slices.ContainsFunc(stored.Live, func(keys Keys) bool { return !keys.valid() }) {
+		return errors.New("stored kept ranges: a live key does not suit its columns")
+	}
+	if !read.IsEmpty() {
+		read.live, read.listing = stored.Live, stored.Listing
 	}
 	*k = read
 	return nil
@@ -131,7 +157,14 @@ func (k *Kept) UnmarshalJSON(data []byte) error {
 // Rename returns the ranges after columns were renamed, old name to new. They
 // keep the collation under which they were dropped.
 func (k Kept) Rename(renamed map[string]string) Kept {
-	var out Kept
+	out := Kept{listing: k.listing}
+	for _, keys := range k.live {
+		keys.Columns = slices.Clone(keys.Columns)
+		for i, name := range keys.Columns {
+			keys.Columns[i] = newName(renamed, name)
+		}
+		out = out.WithLive(keys)
+	}
 	for _, r := range k.regions {
 		s := *r.scheme
 		s.Columns = slices.Clone(s.Columns)
@@ -144,82 +177,4 @@ func (k Kept) Rename(renamed map[string]string) Kept {
 		out = out.with(region{scheme: &s, spans: r.spans})
 	}
 	return out
-}
-
-// OldestQuery returns what to select from a RANGE table's first partition, and
-// that partition's name, to learn where its history starts. The answer is for
-// [Layout.Before]. It returns false for any other layout.
-func (l *Layout) OldestQuery() (expr, partition string, ok bool) {
-	if l == nil || l.scheme.Method != byRange {
-		return "", "", false
-	}
-	operands, _ := l.scheme.operands(nil) // its own columns always suit
-	expr = "MIN(" + operands[0].sql + ")"
-	if f := l.scheme.boundColumn(0).family(); f == binaryFamily {
-		expr = "HEX(" + expr + ")"
-	}
-	return expr, l.parts[0].Name, true
-}
-
-// Before returns the range below the oldest row of a RANGE table, given the
-// answer to [Layout.OldestQuery]. NULL is not part of it. The evaluator is needed
-// for string columns only.
-func (l *Layout) Before(oldest sql.NullString, evaluator Evaluator) (Kept, error) {
-	if _, _, ok := l.OldestQuery(); !ok {
-		return Kept{}, nil
-	}
-	end := before(l.parts[0].Values[0])
-	if oldest.Valid {
-		c := l.scheme.boundColumn(0)
-		bound := quoteText(oldest.String)
-		switch c.family() {
-		case integerFamily:
-			bound = oldest.String
-		case binaryFamily:
-			bound = "UNHEX(" + bound + ")"
-		default:
-		}
-		end = cut{Prefix: make(tuple, 1)}
-		reader := boundReader{scheme: l.scheme}
-		if err := reader.constant(&end.Prefix[0], bound, c); err != nil {
-			return Kept{}, err
-		}
-		if err := reader.evaluate(evaluator); err != nil {
-			return Kept{}, err
-		}
-	}
-	return Kept{}.with(region{scheme: l.scheme, spans: unite([]span{{after(tuple{null}), end}})}), nil
-}
-
-// FarBelow returns the part of k that lies more than some widths below the lowest
-// bound of a RANGE layout, a width being that of its second partition. It is
-// empty where there is no such width, as under bounds that are strings.
-func (k Kept) FarBelow(l *Layout, widths int) Kept {
-	if l == nil || l.scheme.Method != byRange || len(l.parts) < 2 {
-		return Kept{}
-	}
-	floor, ok := stepBack(l.parts[0].Values[0][0], l.parts[1].Values[0][0], l.scheme.boundColumn(0), int64(widths))
-	if !ok {
-		return Kept{}
-	}
-	own, _ := k.under(l.scheme)
-	return Kept{}.with(region{scheme: l.scheme, spans: own.intersect(spans{{bottom, before(tuple{floor})}})})
-}
-
-// stepBack returns the value that lies steps times as far below first as second lies above it.
-func stepBack(first, second value, c Column, steps int64) (value, bool) {
-	switch {
-	case second.Kind == maxValue || compareValues(first, second) >= 0:
-	case first.Kind == integerValue:
-		n := new(big.Int).Sub(first.integer(), second.integer())
-		n.Add(first.integer(), n.Mul(n, big.NewInt(steps)))
-		return newInteger(n), n.IsInt64() || n.IsUint64()
-	case c.family() == dateFamily:
-		from, fromSide := bareDate.start(first)
-		to, toSide := bareDate.start(second)
-		if t := time.Unix(from.Unix()-steps*(to.Unix()-from.Unix()), 0).UTC(); fromSide == 0 && toSide == 0 && t.After(firstMoment) {
-			return momentValue(t), true
-		}
-	}
-	return value{}, false
 }

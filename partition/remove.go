@@ -16,7 +16,7 @@ type selection struct {
 
 func (t *translator) selectRows(block []region) (selection, error) {
 	foreign := t.Kept
-	if len(block) > 0 && block[0].scheme.ordered() {
+	if len(block) > 0 && block[0].scheme.ordered() && t.Kept.LiveCount() == 0 {
 		var own spans
 		own, foreign = t.Kept.under(block[0].scheme)
 		block = slices.Clone(block)

@@ -17,7 +17,7 @@ import (
 
 // A dictionary entry is stored under its schema.ObjectType. These kinds are stored beside them.
 const (
-	keptKind    = "kept"
+	keptKind    = state.KindKept
 	laterPrefix = "later "
 )
 
@@ -27,6 +27,12 @@ type memory struct {
 	// kept holds the ranges in which the target keeps rows that the source has dropped.
 	kept  map[schema.Name]partition.Kept
 	later map[schema.Object]later
+	// unconfirmed holds the statements that the opposing job has yet to confirm.
+	unconfirmed map[state.Key]unconfirmed
+	// opposing is what this run knows of the opposing job's statements.
+	opposing opposing
+	// readers holds what has been worked out for tables' row events since the last edit.
+	readers map[schema.Name]*rowReader
 }
 
 // later is an object as the live source had it, which holds once a transaction has been replayed.
@@ -50,7 +56,7 @@ func keptKey(name schema.Name) state.Key {
 	return state.Key{Kind: keptKind, DB: name.DB, Name: name.Table}
 }
 
-func stored[T schema.Entry | partition.Kept | later](key state.Key, value T) state.Object {
+func stored[T schema.Entry | partition.Kept | later | unconfirmed](key state.Key, value T) state.Object {
 	entry, err := json.Marshal(value)
 	if err != nil {
 		panic(err) // these types hold nothing that JSON cannot
@@ -95,7 +101,8 @@ func ReadDictionary(ctx context.Context, conn *db.Conn, job string) (*schema.Dic
 }
 
 func recall(objects []state.Object) (*memory, error) {
-	m := &memory{dictionary: schema.NewDictionary(), kept: map[schema.Name]partition.Kept{}, later: map[schema.Object]later{}}
+	m := &memory{dictionary: schema.NewDictionary(), kept: map[schema.Name]partition.Kept{}, later: map[schema.Object]later{},
+		unconfirmed: map[state.Key]unconfirmed{}, readers: map[schema.Name]*rowReader{}}
 	for _, o := range objects {
 		if err := m.load(o); err != nil {
 			return nil, damaged(fmt.Sprintf("%s %s", o.Kind, schema.Name{DB: o.DB, Table: o.Name}), err)
@@ -115,6 +122,10 @@ func (m *memory) load(o state.Object) (err error) {
 		var kept partition.Kept
 		err = json.Unmarshal(o.Entry, &kept)
 		m.kept[schema.Name{DB: o.DB, Table: o.Name}] = kept
+	case strings.HasPrefix(o.Kind, unconfirmedPrefix), strings.HasPrefix(o.Kind, announcedPrefix):
+		var u unconfirmed
+		err = json.Unmarshal(o.Entry, &u)
+		m.unconfirmed[o.Key()] = u
 	case strings.HasPrefix(o.Kind, laterPrefix):
 		var l later
 		err = json.Unmarshal(o.Entry, &l)
@@ -130,16 +141,22 @@ func (m *memory) load(o state.Object) (err error) {
 // edit is a change to memory. It is written first, and made once that has committed.
 type edit struct {
 	changes []schema.Change
-	// An empty range, or a later without an entry, is a removal.
-	kept  map[schema.Name]partition.Kept
-	later map[schema.Object]later
+	// An empty range, a later without an entry, and a nil statement are removals.
+	kept        map[schema.Name]partition.Kept
+	later       map[schema.Object]later
+	unconfirmed map[state.Key]*unconfirmed
+	// confirmed are statements of the opposing job.
+	confirmed []state.Key
 }
 
 func newEdit(changes ...schema.Change) *edit {
-	return &edit{changes: changes, kept: map[schema.Name]partition.Kept{}, later: map[schema.Object]later{}}
+	return &edit{changes: changes, kept: map[schema.Name]partition.Kept{}, later: map[schema.Object]later{},
+		unconfirmed: map[state.Key]*unconfirmed{}}
 }
 
-func (e *edit) isEmpty() bool { return len(e.changes)+len(e.kept)+len(e.later) == 0 }
+func (e *edit) isEmpty() bool {
+	return len(e.changes)+len(e.kept)+len(e.later)+len(e.unconfirmed)+len(e.confirmed) == 0
+}
 
 func (e *edit) write(tx *state.Tx) {
 	for _, c := range e.changes {
@@ -163,6 +180,17 @@ func (e *edit) write(tx *state.Tx) {
 			tx.PutObject(stored(key, l))
 		}
 	}
+	for key, u := range e.unconfirmed {
+		if u == nil {
+			tx.DeleteObject(key)
+		} else {
+			tx.PutObject(stored(key, *u))
+		}
+	}
+	if len(e.confirmed) > 0 {
+		note, _ := json.Marshal(e.confirmed) // strings always encode
+		tx.PutNote(confirmedNote, note)
+	}
 }
 
 // history describes the edit for people.
@@ -173,6 +201,7 @@ func (e *edit) history(at, source string, target []string) (state.History, error
 
 func (m *memory) make(e *edit) {
 	m.dictionary.Commit(e.changes)
+	clear(m.readers)
 	for name, kept := range e.kept {
 		if m.kept[name] = kept; kept.IsEmpty() {
 			delete(m.kept, name)
@@ -181,6 +210,13 @@ func (m *memory) make(e *edit) {
 	for o, l := range e.later {
 		if m.later[o] = l; l.Entry.IsZero() {
 			delete(m.later, o)
+		}
+	}
+	for key, u := range e.unconfirmed {
+		if u == nil {
+			delete(m.unconfirmed, key)
+		} else {
+			m.unconfirmed[key] = *u
 		}
 	}
 }

@@ -22,6 +22,7 @@ func (r *replay) repartition(ctx context.Context) error {
 	if change.IsUpkeep() && r.before() == nil {
 		// MySQL logs upkeep even of a table that does not exist.
 		if _, err := r.fresh(ctx, r.table()); errors.Is(err, schema.ErrNoTable) {
+			r.changes = nil
 			return nil
 		}
 	}
@@ -75,8 +76,10 @@ func (r *replay) truncateAroundKept(ctx context.Context) error {
 // prepare completes the request from a fresh read of the target, and sets r.work.
 func (r *replay) prepare(ctx context.Context, request translate.Request) (err error) {
 	name := r.table()
-	request.Dial, request.Kept = r.config.Store.Dial, r.kept[name]
-	request.KeepDropped = r.config.Keeps != nil && r.config.Keeps(name)
+	if err := r.listLive(ctx, name); err != nil {
+		return err
+	}
+	request.Dial, request.Kept, request.KeepDropped = r.config.Store.Dial, r.kept[name], r.keeps(name)
 	if request.Split, err = r.splits(ctx); err != nil {
 		return err
 	}
@@ -88,7 +91,10 @@ func (r *replay) prepare(ctx context.Context, request translate.Request) (err er
 			return err
 		}
 	}
-	r.work, err = translate.Prepare(ctx, request)
+	if r.work, err = translate.Prepare(ctx, request); err != nil {
+		return err
+	}
+	r.work.Kept, err = r.retireLive(ctx, r.work.Kept)
 	return err
 }
 

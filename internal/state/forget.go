@@ -10,8 +10,8 @@ import (
 	"github.com/partwise/partwise/internal/fault"
 )
 
-// Forget removes one job's state and scratch tables. It refuses a job with a
-// live leader. If it is interrupted, it can be run again.
+// Forget removes one job's state and scratch tables, except for the record of its
+// kept rows. It refuses a job with a live leader. If it is interrupted, it can be run again.
 func Forget(ctx context.Context, target db.Server, job string) error {
 	// Lead would create the schema, so look first.
 	conn, err := open(ctx, target, "")
@@ -62,6 +62,9 @@ func (s *Store) erase(ctx context.Context, conn *db.Conn) error {
 		return err
 	}
 	return s.transact(ctx, conn, func() error {
+		if err := s.leaveKept(ctx, conn); err != nil {
+			return err
+		}
 		for _, table := range []string{"xa", "history", "note", "object", "pending", "control", "progress", "job"} {
 			if _, err := conn.Exec(ctx, "DELETE FROM "+db.Ident(Schema, table)+" WHERE "+where); err != nil {
 				return err

@@ -83,7 +83,7 @@ func present(value []byte) []byte {
 // Objects returns the dictionary's entries, ordered by key.
 func (s *Store) Objects(ctx context.Context) (objects []Object, err error) {
 	err = s.use(ctx, func(conn *db.Conn) (err error) {
-		objects, err = readObjects(ctx, conn, s.job)
+		objects, err = readObjects(ctx, conn, "job = "+s.job)
 		return err
 	})
 	return objects, err
@@ -94,12 +94,17 @@ func ReadObjects(ctx context.Context, conn *db.Conn, job string) ([]Object, erro
 	if _, err := ReadJob(ctx, conn, job); err != nil {
 		return nil, err
 	}
-	objects, err := readObjects(ctx, conn, text(job))
+	objects, err := readObjects(ctx, conn, "job = "+text(job))
 	return objects, explain(err)
 }
 
-func readObjects(ctx context.Context, conn *db.Conn, job string) ([]Object, error) {
-	rows, err := conn.Query(ctx, "SELECT kind, db, name, data FROM _partwise.object WHERE job = "+job+" ORDER BY kind, db, name, part"+allRows)
+// ReadKind returns a job's objects whose kind starts with a prefix, without leading the job.
+func ReadKind(ctx context.Context, conn *db.Conn, job, prefix string) ([]Object, error) {
+	return readObjects(ctx, conn, "job = "+text(job)+" AND kind LIKE "+binaryText(prefix+"%"))
+}
+
+func readObjects(ctx context.Context, conn *db.Conn, where string) ([]Object, error) {
+	rows, err := conn.Query(ctx, "SELECT kind, db, name, data FROM _partwise.object WHERE "+where+" ORDER BY kind, db, name, part"+allRows)
 	var objects []Object
 	for _, row := range rows {
 		object := Object{Kind: row[0].String, DB: row[1].String, Name: row[2].String}

@@ -1,0 +1,132 @@
+package partition
+
+import (
+	"database/sql"
+	"strings"
+)
+
+// OldestQuery returns what to select from a RANGE table's first partition, and
+// that partition's name, to learn where its history starts. The answer is for
+// [Layout.Before]. It returns false for any other layout.
+func (l *Layout) OldestQuery() (expr, partition string, ok bool) {
+	if l == nil || l.scheme.Method != byRange {
+		return "", "", false
+	}
+	operands, _ := l.scheme.operands(nil) // its own columns always suit
+	return l.scheme.printable(0, "MIN("+operands[0].sql+")"), l.parts[0].Name, true
+}
+
+// printable wraps an expression for a bound's i-th value so that boundReader.selected can read its result.
+func (s *scheme) printable(i int, expr string) string {
+	if s.boundColumn(i).family() == binaryFamily {
+		return "HEX(" + expr + ")"
+	}
+	return expr
+}
+
+// selected reads a bound's i-th value as a server has printed it.
+func (r *boundReader) selected(into *value, i int, printed sql.NullString) error {
+	if !printed.Valid {
+		*into = null
+		return nil
+	}
+	c := r.scheme.boundColumn(i)
+	bound := quoteText(printed.String)
+	switch c.family() {
+	case integerFamily:
+		bound = printed.String
+	case binaryFamily:
+		bound = "UNHEX(" + bound + ")"
+	default:
+	}
+	return r.constant(into, bound, c)
+}
+
+// tuples reads rows that hold a bound's leading values.
+func (s *scheme) tuples(rows [][]sql.NullString, evaluator Evaluator) ([]tuple, error) {
+	reader, tuples := boundReader{scheme: s}, make([]tuple, len(rows))
+	for n, row := range rows {
+		tuples[n] = make(tuple, len(row))
+		for i := range row {
+			if err := reader.selected(&tuples[n][i], i, row[i]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return tuples, reader.evaluate(evaluator)
+}
+
+// Before returns the range below the oldest row of a RANGE table, given the
+// answer to [Layout.OldestQuery]; for NULL, the whole first partition. NULL is not
+// part of it. The evaluator is needed for string columns only.
+func (l *Layout) Before(oldest sql.NullString, evaluator Evaluator) (Kept, error) {
+	if _, _, ok := l.OldestQuery(); !ok {
+		return Kept{}, nil
+	}
+	end := before(l.parts[0].Values[0])
+	if oldest.Valid {
+		tuples, err := l.scheme.tuples([][]sql.NullString{{oldest}}, evaluator)
+		if err != nil {
+			return Kept{}, err
+		}
+		end = cut{Prefix: tuples[0]}
+	}
+	return Kept{}.with(region{scheme: l.scheme, spans: unite([]span{{after(tuple{null}), end}})}), nil
+}
+
+// Unplaced returns the values that no partition of a LIST layout has. It is empty for any other layout.
+func (l *Layout) Unplaced() Kept {
+	if l == nil || l.scheme.Method != byList || l.erratic() {
+		return Kept{}
+	}
+	return Kept{}.with(region{scheme: l.scheme, spans: spans{{bottom, top}}.minus(l.partLevel().extent())})
+}
+
+// Within returns the part of k's ranges that lies in the other's. A range that does not compare with those stays whole.
+func (k Kept) Within(other Kept) (within Kept) {
+	for _, r := range k.regions {
+		if theirs, _ := other.under(r.scheme); theirs != nil {
+			r.spans = r.spans.intersect(theirs)
+		}
+		within = within.with(r)
+	}
+	return within
+}
+
+// Narrow shrinks a result of [Layout.Before] or [Layout.Unplaced] to what a table with
+// the given columns holds of it: up to its highest value, or its listed values. The
+// source's later rows then fall outside. query runs a select list over those rows.
+func (k Kept) Narrow(columns []Column, query func(list string) ([][]sql.NullString, error), evaluator Evaluator) (Kept, error) {
+	if len(k.regions) != 1 {
+		return k, nil
+	}
+	r := k.regions[0]
+	operands, err := r.scheme.operands(columns)
+	if err != nil {
+		return k, err
+	}
+	list := r.scheme.printable(0, "MAX("+operands[0].sql+")")
+	if r.scheme.Method == byList {
+		values := make([]string, len(operands))
+		for i, o := range operands {
+			values[i] = r.scheme.printable(i, o.sql)
+		}
+		list = "DISTINCT " + strings.Join(values, ", ")
+	}
+	rows, err := query(list)
+	if err != nil {
+		return k, err
+	}
+	tuples, err := r.scheme.tuples(rows, evaluator)
+	if err != nil {
+		return k, err
+	}
+	held := make([]span, len(tuples))
+	for i, t := range tuples {
+		if held[i] = (span{bottom, after(t)}); r.scheme.Method == byList {
+			held[i].From = before(t)
+		}
+	}
+	r.spans = r.spans.intersect(unite(held))
+	return Kept{}.with(r), nil
+}
