@@ -7,6 +7,7 @@ import (
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/barrier"
+	"github.com/partwise/partwise/internal/copier"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/feed"
 	"github.com/partwise/partwise/internal/progress"
@@ -24,8 +25,27 @@ func (t *term) openBarrier(ctx context.Context) (err error) {
 			return t.writers.UsesSQL(ctx, t.barrier.Table(name), t.job.Filter.Target(name), t.cache)
 		},
 	}
-	t.barrier, err = barrier.Open(ctx, config)
+	config.Outdated, config.CannotCopy = copier.Outdated(), t.cannotCopy()
+	if t.barrier, err = barrier.Open(ctx, config); err != nil {
+		return err
+	}
+	if err = t.barrier.Settle(ctx); err != nil {
+		t.barrier.Close()
+	}
 	return err
+}
+
+// cannotCopy says why a statement cannot have a table copied again, which takes it to the live source's present.
+func (t *term) cannotCopy() string {
+	switch {
+	case t.goal.IsSet() && !t.goal.IsCaughtUp():
+		return "under an --until other than caught-up"
+	case t.Delay > 0:
+		return "under --delay"
+	case t.job.Sites.TwoWay:
+		return "under --two-way"
+	}
+	return ""
 }
 
 // dictionary tells the barrier where in the log the resolver's questions arise.
@@ -77,10 +97,14 @@ func (r *reader) statement(ctx context.Context, logged *binlog.Statement) error 
 	r.in.split = true
 	r.unfinished.reach(to.Seq)
 	if err := r.crew.Alone(ctx, to, end, func(after progress.Progress) error {
-		return r.copier.Statement(ctx, statement.Parsed(), func(onPending bool) error {
+		err := r.copier.Statement(ctx, statement.Parsed(), func(onPending bool) error {
 			logged.Session.NoForeignKeyChecks = logged.Session.NoForeignKeyChecks || onPending
 			return r.barrier.Apply(ctx, statement, to.Seq-1, feed.Place(r.in.GTID, logged.Position), after)
 		})
+		if err != nil || len(statement.Outdated()) == 0 {
+			return err
+		}
+		return r.copier.Compare(ctx, statement.Outdated()...)
 	}); err != nil {
 		return err
 	}

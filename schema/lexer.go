@@ -50,14 +50,22 @@ type lexer struct {
 	inVersion bool
 	noDollars bool
 	tokens    []token
+	// versions are the numbers of the version comments that yielded their contents.
+	versions []commentNumber
 }
+
+type commentNumber struct{ at, digits, version int }
 
 func lex(src string, s Session, isLead func(byte) bool) []token {
 	l := lexer{src: src, session: s, isLead: isLead}
-	for l.pos < len(src) {
+	l.run()
+	return l.tokens
+}
+
+func (l *lexer) run() {
+	for l.pos < len(l.src) {
 		l.step()
 	}
-	return l.tokens
 }
 
 func (l *lexer) step() {
@@ -103,6 +111,7 @@ func (l *lexer) comment() {
 		l.pos++
 		version, digits := commentVersion(l.src[l.pos:], l.session)
 		if l.session.atLeast(version) {
+			l.versions = append(l.versions, commentNumber{l.pos, digits, version})
 			l.pos += digits
 			l.inVersion = true
 			return

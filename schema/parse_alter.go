@@ -22,6 +22,7 @@ func (p *parser) alterTable() {
 			p.take(",")
 		}
 	})
+	p.settleAlgorithm()
 	p.stmt.KeepsColumns = reflect.ValueOf(*p.stmt.table).IsZero()
 	if !p.done() {
 		p.partitionClause(span{clause, p.end})
@@ -104,14 +105,16 @@ func (p *parser) alterDrop() {
 		spec.droppedKeys = append(spec.droppedKeys, primaryName)
 	case p.takeAny("KEY", "INDEX"):
 		spec.droppedKeys = append(spec.droppedKeys, p.columnName())
+		p.markName(KeyElement, false)
 	case p.take("FOREIGN", "KEY"):
 		spec.droppedForeignKeys = append(spec.droppedForeignKeys, p.columnName())
-		p.markConstraint()
+		p.markName(ConstraintElement, false)
 	case p.take("CONSTRAINT"):
 		spec.droppedConstraints = append(spec.droppedConstraints, p.name())
-		p.markConstraint()
+		p.markName(ConstraintElement, false)
 	case p.take("CHECK"):
 		p.name()
+		p.markName(ConstraintElement, false)
 	default:
 		p.take("COLUMN")
 		spec.droppedColumns = append(spec.droppedColumns, p.columnName())
@@ -121,6 +124,12 @@ func (p *parser) alterDrop() {
 
 func (p *parser) alterAlter() {
 	if p.takeAny("INDEX", "CHECK", "CONSTRAINT") {
+		kind := ConstraintElement
+		if p.at(-1).is("INDEX") {
+			kind = KeyElement
+		}
+		p.name()
+		p.markName(kind, false)
 		p.pos = p.end
 		return
 	}
@@ -144,18 +153,17 @@ func (p *parser) alterAlter() {
 
 func (p *parser) alterRename() {
 	spec := p.stmt.table
-	pair := func() (from, to string) {
-		from = p.columnName()
-		p.need("TO")
-		return from, p.columnName()
-	}
 	switch {
 	case p.take("COLUMN"):
-		from, to := pair()
+		from := p.columnName()
+		p.need("TO")
+		to := p.columnName()
 		spec.edits = append(spec.edits, columnEdit{from, func(c *Column) { c.Name = to }})
 	case p.takeAny("KEY", "INDEX"):
-		from, to := pair()
-		spec.keyRenames = append(spec.keyRenames, [2]string{from, to})
+		from := p.columnName()
+		p.markName(KeyElement, false)
+		p.need("TO")
+		spec.keyRenames = append(spec.keyRenames, [2]string{from, p.columnName()})
 	default:
 		p.takeAny("TO", "AS", "=")
 		// Of several, the last counts.

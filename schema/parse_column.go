@@ -38,13 +38,13 @@ func (p *parser) columnName() string {
 }
 
 func (p *parser) column(old string) {
+	inline := inlineKeys{action: p.at(-1).isAny("ADD", "COLUMN")}
 	c := columnSpec{old: old, Column: Column{Name: p.columnName(), Nullable: true}}
 	serial := p.sees("SERIAL")
 	p.columnType(&c)
 	if c.Type == "timestamp" && p.session.ImplicitTimestamps {
 		c.Nullable = false
 	}
-	var inline inlineKeys
 	if serial {
 		c.Unsigned, c.Nullable, c.AutoIncrement, inline.unique = true, false, true, true
 	}
@@ -63,7 +63,11 @@ func (p *parser) column(old string) {
 	p.stmt.table.columns = append(p.stmt.table.columns, c)
 }
 
-type inlineKeys struct{ primary, unique bool }
+type inlineKeys struct {
+	primary, unique bool
+	// action means that the column is an action of ALTER TABLE, and not in parentheses.
+	action bool
+}
 
 func (p *parser) columnType(c *columnSpec) {
 	if p.take("NATIONAL") || p.peek().isAny("NCHAR", "NVARCHAR") {
@@ -231,7 +235,7 @@ func (p *parser) defaultValue() bool {
 }
 
 func (p *parser) keyAttribute(c *columnSpec, inline *inlineKeys) bool {
-	switch {
+	switch from := p.pos; {
 	case p.take("PRIMARY", "KEY") || p.take("KEY"):
 		inline.primary = true
 	case p.take("UNIQUE"):
@@ -239,10 +243,12 @@ func (p *parser) keyAttribute(c *columnSpec, inline *inlineKeys) bool {
 		inline.unique = true
 	case p.take("SERIAL", "DEFAULT", "VALUE"):
 		c.AutoIncrement, c.Nullable, inline.unique = true, false, true
-	case p.sees("REFERENCES") && p.session.atLeast(90000):
+	case p.sees("REFERENCES") && p.session.atLeast(inlineReferencesSince):
 		p.foreignKey("", Key{Parts: []KeyPart{{Column: c.Name}}})
-	case p.sees("REFERENCES"): // older servers ignore it
-		p.referencesClause()
+		p.stmt.marks.inline = append(p.stmt.marks.inline, inlineReference{span{from, p.pos}, c.Name, span{p.pos, p.end}, inline.action})
+	case p.sees("REFERENCES"):
+		p.referencesClause(false)
+		p.ignoredBefore(inlineReferencesSince, from, false)
 	default:
 		return false
 	}
@@ -257,11 +263,18 @@ func (p *parser) otherAttribute(c *columnSpec) bool {
 		c.first = true
 	case p.take("AFTER"):
 		c.after = p.name()
-	case p.takeAny("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID", "ENGINE_ATTRIBUTE", "SECONDARY_ENGINE_ATTRIBUTE", "CHECK"):
+	case p.takeAny("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID", "ENGINE_ATTRIBUTE", "SECONDARY_ENGINE_ATTRIBUTE"):
 		p.take("=")
 		p.skip()
+	case p.take("CHECK"):
+		from := p.pos - 1
+		p.skip()
+		p.ignoredBefore(checksSince, from, false)
 	case p.take("CONSTRAINT"):
-		p.skipTo("CHECK")
+		if !p.sees("CHECK") {
+			p.name()
+			p.markName(ConstraintElement, true)
+		}
 	default:
 		return p.take("ENFORCED") || p.take("NOT", "ENFORCED") || p.take("NOT", "SECONDARY")
 	}

@@ -1,6 +1,9 @@
 package schema
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
 // tableSpec is what a CREATE or ALTER TABLE asks for. CREATE is read as an
 // ALTER of a table that has nothing yet.
@@ -45,6 +48,7 @@ func (p *parser) createTable() {
 	}
 	if p.sees("(") && !p.seesQuery() {
 		p.elements()
+		p.stmt.marks.elementsEnd = p.pos - 1
 	}
 	for !p.done() && !p.lost {
 		switch from := p.pos; {
@@ -151,21 +155,24 @@ func canonicalEngine(name string) string {
 // constraint reads a key, a foreign key or a check.
 func (p *parser) constraint() {
 	var symbol string
+	from := p.pos
 	if p.take("CONSTRAINT") && !p.peek().isAny("PRIMARY", "UNIQUE", "FOREIGN", "CHECK") {
 		symbol = p.name()
-		if p.sees("FOREIGN") {
-			p.markConstraint()
+		if p.peek().isAny("FOREIGN", "CHECK") {
+			p.markName(ConstraintElement, true)
 		}
 	}
 	if p.take("CHECK") {
 		p.pos = p.end
+		p.ignoredBefore(checksSince, from, true)
 		return
 	}
+	head := p.pos
 	foreign := p.take("FOREIGN")
 	key := p.keyHead()
 	p.keyParts(&key)
 	if foreign {
-		p.foreignKey(symbol, key)
+		p.foreignKey(cmp.Or(symbol, p.nameFromIndex(head, symbol, key)), key)
 		return
 	}
 	if key.Name == "" {
@@ -175,12 +182,14 @@ func (p *parser) constraint() {
 	p.pos = p.end // index options change nothing that a Key holds
 }
 
-// markConstraint marks the name just read as that of a foreign key.
-func (p *parser) markConstraint() {
-	if p.stmt.marks.constraints == nil {
-		p.stmt.marks.constraints = map[int]string{}
+// nameFromIndex returns the name that a foreign key without a symbol takes from its index, if it does. head is the token FOREIGN.
+func (p *parser) nameFromIndex(head int, symbol string, key Key) string {
+	if symbol != "" || key.Name == "" || p.session.atLeast(generatedForeignKeyNamesSince) || !p.mayRunInPlace() {
+		return ""
 	}
-	p.stmt.marks.constraints[p.pos-1] = p.at(-1).text
+	m := &p.stmt.marks
+	m.indexNamed, m.dependsOnAlgorithm = append(m.indexNamed, indexName{head, key.Name}), true
+	return key.Name
 }
 
 // keyHead reads a key's kind and name.
@@ -208,7 +217,7 @@ func (p *parser) keyParts(key *Key) {
 			p.need(")")
 		}
 		p.take("ASC")
-		part.Descending = p.take("DESC") && p.session.atLeast(80000) // 5.7 ignores it
+		part.Descending = p.take("DESC") && !p.ignoredBefore(descendingKeysSince, p.pos-1, false)
 		key.Parts = append(key.Parts, part)
 	})
 }
@@ -224,7 +233,7 @@ func (p *parser) addKey(key Key) {
 
 // foreignKey reads from REFERENCES on. key is the index that the server adds unless another serves.
 func (p *parser) foreignKey(symbol string, key Key) {
-	fk := p.referencesClause()
+	fk := p.referencesClause(true)
 	fk.Name = symbol
 	for _, part := range key.Parts {
 		fk.Columns = append(fk.Columns, part.Column)
@@ -238,7 +247,8 @@ func (p *parser) foreignKey(symbol string, key Key) {
 	p.stmt.table.foreignKeys = append(p.stmt.table.foreignKeys, fk)
 }
 
-func (p *parser) referencesClause() (fk ForeignKey) {
+// referencesClause reads from REFERENCES on. obeyed is false where the server ignores all of it.
+func (p *parser) referencesClause(obeyed bool) (fk ForeignKey) {
 	p.need("REFERENCES")
 	// A parent is looked up beside its child, wherever the statement has moved that so far.
 	child := Object{TableObject, p.stmt.Objects[0].Name}
@@ -249,7 +259,10 @@ func (p *parser) referencesClause() (fk ForeignKey) {
 	ref.subject, fk.Parent = child, ref.Name
 	if p.sees("(") {
 		fk.ParentColumns = p.names()
+	} else if obeyed {
+		p.stmt.marks.bareParents = append(p.stmt.marks.bareParents, bareParent{p.pos - 1, fk.Parent})
 	}
+	from := p.pos
 	matches := p.take("MATCH") && p.takeAny("FULL", "PARTIAL", "SIMPLE")
 	for p.take("ON") {
 		if p.keyword() == "DELETE" {
@@ -258,10 +271,13 @@ func (p *parser) referencesClause() (fk ForeignKey) {
 			fk.OnUpdate = p.referenceAction()
 		}
 	}
-	if matches && !p.session.atLeast(80000) && fk.OnDelete+fk.OnUpdate != "" {
-		// MATCH makes 5.7 ignore the actions, unless an ALTER happens to run in place.
-		fk.OnDelete, fk.OnUpdate = "", ""
-		p.stmt.table.lost = p.stmt.table.lost || p.stmt.Kind == AlterTable
+	// MATCH makes 5.7 ignore the actions, unless an ALTER runs in place.
+	if matches && obeyed && fk.OnDelete+fk.OnUpdate != "" && !p.session.atLeast(matchKeepsActionSince) {
+		if p.mayRunInPlace() {
+			p.stmt.marks.dependsOnAlgorithm = true
+		} else if p.ignoredBefore(matchKeepsActionSince, from, false) {
+			fk.OnDelete, fk.OnUpdate = "", ""
+		}
 	}
 	return fk
 }
@@ -292,6 +308,7 @@ func (p *parser) createIndex() {
 
 func (p *parser) dropIndex() {
 	p.stmt.table = &tableSpec{droppedKeys: []string{p.name()}}
+	p.markName(KeyElement, false)
 	p.need("ON")
 	p.tableSubject(AlterTable)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // span is the tokens from one index up to another.
@@ -46,8 +45,11 @@ type marks struct {
 	references                               []reference
 	items                                    []item
 	partition, startTransaction, eventStatus span
-	// constraints are the names of foreign keys, by token.
-	constraints map[int]string
+	// elementNames are the names of constraints and keys, by token.
+	elementNames map[int]elementName
+	// elementsEnd is the parenthesis that closes the columns of a CREATE TABLE.
+	elementsEnd int
+	releaseMarks
 	// currentUser is the account of a DEFINER = CURRENT_USER.
 	currentUser span
 	hasDefiner  bool
@@ -74,10 +76,19 @@ type Rewrite struct {
 	CutStartTransaction bool
 	// CutPartitionClause removes the partition clause of a CREATE or ALTER TABLE.
 	CutPartitionClause bool
-	// DisableEvent makes CREATE and ALTER EVENT leave the event disabled, as on
-	// a replica, in the words of a server of TargetVersion (80402; 0 is the newest).
-	DisableEvent  bool
+	// Collation is written into a CREATE TABLE that would take its database's.
+	Collation string
+	// Elements are those of the target's table, if it is known. They tell under which
+	// name it has a constraint whose name the server generated.
+	Elements []Element
+	// DisableEvent makes CREATE and ALTER EVENT leave the event disabled, as on a replica.
+	DisableEvent bool
+	// TargetVersion is the release that is to run the result, such as 80402. The statement
+	// is worded so that it means there what it meant to its own server. With 0 it is
+	// left as it is, and an event is disabled in the words of the newest release.
 	TargetVersion int
+	// PrimaryKeys gives the columns of parents that a foreign key names without any, for a release that needs them.
+	PrimaryKeys map[Name][]string
 	// Definer is an account as SQL, `user`@`host`. It takes the place of
 	// DEFINER = CURRENT_USER, and is written into an ALTER EVENT that has no
 	// definer, which would otherwise get the account that replays it.
@@ -96,11 +107,17 @@ func (s *Statement) Rewrite(original []byte, charset string, r Rewrite) ([]byte,
 	if err := e.plan(r); err != nil {
 		return nil, err
 	}
+	charset = canonicalCharset(charset)
+	if r.TargetVersion != 0 {
+		if err := e.forRelease(r); err != nil {
+			return nil, err
+		}
+		original = s.withoutLaterVersions(original, charset, r.TargetVersion)
+	}
 	if len(e.edits) == 0 {
 		return original, nil
 	}
 	// Changes are planned on tokens, which are the same in every character set.
-	charset = canonicalCharset(charset)
 	tokens := lex(string(original), s.Session, leadBytes(charset))
 	if !slices.EqualFunc(tokens, lex(s.Text, s.Session, nil), func(a, b token) bool { return a.kind == b.kind }) {
 		return nil, fmt.Errorf("cannot rewrite the statement: its %s bytes do not read like its UTF-8 text", charset)
@@ -157,13 +174,10 @@ func (e *editor) plan(r Rewrite) error {
 		for _, ref := range m.references {
 			e.rename(ref, r)
 		}
-		// The target derives these names from its own name for the table.
-		for i, name := range m.constraints {
-			from, to := s.Objects[0].Name, r.Rename(s.Objects[0])
-			if suffix, ok := strings.CutPrefix(name, generatedPrefix(from)); ok && to.Table != from.Table {
-				e.replace(i, backquoted(generatedPrefix(to)+suffix))
-			}
-		}
+		e.renameElements(r)
+	}
+	if r.Collation != "" && m.elementsEnd > 0 && s.table.charset == (charsetSpec{}) {
+		e.appendTo(m.elementsEnd, " COLLATE="+backquoted(r.Collation)+" ")
 	}
 	if r.IfExists && !s.Conditional && m.ifExists > 0 {
 		e.appendTo(m.ifExists-1, " IF EXISTS ")

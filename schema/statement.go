@@ -15,6 +15,8 @@ type Session struct {
 	UTF8MB4Collation uint16 `json:"utf8mb4_collation,omitempty"`
 	// ImplicitTimestamps means that explicit_defaults_for_timestamp is off.
 	ImplicitTimestamps bool `json:"implicit_timestamps,omitempty"`
+	// NoForeignKeyChecks means that foreign_key_checks is off.
+	NoForeignKeyChecks bool `json:"no_foreign_key_checks,omitempty"`
 	// LowerCaseNames means that lower_case_table_names is not 0.
 	LowerCaseNames bool `json:"lower_case_names,omitempty"`
 }

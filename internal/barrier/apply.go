@@ -17,8 +17,25 @@ import (
 	"github.com/partwise/partwise/schema"
 )
 
-// ran is the state of a task whose one statement has run.
-var ran = json.RawMessage(`"ran"`)
+// ranState is the state of a task whose one statement has run.
+// It names the tables that are to be copied again, which the target no longer shows by then.
+func ranState(outdated []schema.Name) json.RawMessage {
+	if len(outdated) == 0 {
+		return json.RawMessage(`"ran"`)
+	}
+	state, err := json.Marshal(map[string][]schema.Name{"outdated": outdated})
+	if err != nil {
+		panic(err) // it holds nothing that JSON cannot
+	}
+	return state
+}
+
+// outdatedBy reads the tables from a ranState. Any other state has none.
+func outdatedBy(state json.RawMessage) []schema.Name {
+	var ran struct{ Outdated []schema.Name }
+	_ = json.Unmarshal(state, &ran)
+	return ran.Outdated
+}
 
 // replay is one statement on its way through Apply.
 type replay struct {
@@ -35,6 +52,10 @@ type replay struct {
 	work *translate.Work
 	// sent is what the target ran, for the history.
 	sent []string
+	// outdated lists the tables that are to be copied again, by their names after the statement.
+	outdated []schema.Name
+	// shadowLayout is the tableNote's Layout, if the statement creates a shadow.
+	shadowLayout string
 }
 
 // Apply runs a statement exactly once, and then commits the dictionary, the
@@ -47,13 +68,20 @@ type replay struct {
 func (b *Barrier) Apply(ctx context.Context, s *Statement, id uint64, at string, after progress.Progress) error {
 	r := &replay{Barrier: b, Statement: s, at: at, mark: after.Mark, passed: after.Mark.Seq > id}
 	err := r.run(ctx)
+	if err == nil && !r.leftOut {
+		err = r.adoptShadow(ctx)
+	}
 	r.invalidate()
 	b.folding = nil
 	if err == nil {
 		err = r.record(ctx, after)
 	}
 	if err == nil {
+		s.stale = r.outdated
 		err = r.catchUp(ctx, at, r.dueAfter)
+	}
+	if err == nil {
+		err = r.settleNotes(ctx, at)
 	}
 	return r.explain(ctx, err)
 }
@@ -75,35 +103,47 @@ func (r *replay) begin(ctx context.Context) (err error) {
 	return r.plan(ctx)
 }
 
-func (r *replay) run(ctx context.Context) (err error) {
+func (r *replay) run(ctx context.Context) error {
 	if err := r.begin(ctx); err != nil {
 		return err
 	}
 	if r.leftOut {
 		r.sent = []string{"-- left out"}
-		return nil
+		return r.keepLeftOut(ctx)
 	}
-	if r.task.State() != nil {
+	if state := r.task.State(); state != nil {
+		r.outdated = outdatedBy(state)
 		return r.resume(ctx)
 	}
 	r.task.SetPlan(nil, nil)
 	if err := r.config.Rules.CheckStatement(r.parsed, r.subjectTable()); err != nil {
 		return err
 	}
-	remains, err := r.guardFolded(ctx)
-	if err != nil || !remains {
+	if r.parsed.Kind == schema.DropDatabase {
+		if err := r.decide(r.Statement, r.at, func(db string) ([]schema.Name, error) { return r.listTarget(ctx, db) }); err != nil {
+			return err
+		}
+	}
+	if remains, err := r.guardFolded(ctx); err != nil || !remains {
 		return err
 	}
 	if err := r.guardKept(ctx); err != nil {
 		return err
 	}
+	for _, follow := range []func(context.Context) (bool, error){r.followRelease, r.followRenames, r.followOnlineChange} {
+		if remains, err := follow(ctx); err != nil || !remains {
+			return err
+		}
+	}
+	return r.runByKind(ctx)
+}
+
+func (r *replay) runByKind(ctx context.Context) (err error) {
 	switch r.parsed.Kind {
 	case schema.CreateTrigger:
 		if withheld, err := r.withholdsTrigger(ctx); withheld || err != nil {
 			return err
 		}
-	case schema.DropDatabase:
-		err = r.decide(r.Statement, r.at, func(db string) ([]schema.Name, error) { return r.listTarget(ctx, db) })
 	case schema.CreateTable:
 		err = r.guardCascades(ctx)
 	case schema.AlterTable:
@@ -166,8 +206,11 @@ func (r *replay) send(ctx context.Context, cutPartitionClause bool) error {
 	if err != nil {
 		return err
 	}
+	if err := r.announce(ctx); err != nil {
+		return err
+	}
 	r.sent = []string{s.Parsed.Text}
-	return r.task.Run(ctx, s, ran)
+	return r.task.Run(ctx, s, ranState(r.outdated))
 }
 
 // table is the source's table that the statement is about.
@@ -218,17 +261,29 @@ func (r *replay) invalidate() {
 func (r *replay) record(ctx context.Context, after progress.Progress) error {
 	e := newEdit(r.changes...)
 	r.followKept(e)
+	r.handOverKept(e)
+	if err := r.followSites(ctx, e); err != nil {
+		return err
+	}
+	notes := r.notesAfter()
 	err := r.task.Finish(ctx, func(tx *state.Tx) error {
 		e.write(tx)
 		tx.SaveProgress(after)
 		entry, err := e.history(r.at, r.parsed.Text, r.sent)
 		tx.AddHistory(entry)
-		return err
+		for _, name := range r.outdated {
+			tx.PutPending(name, r.config.Outdated)
+		}
+		if err != nil || len(notes)+len(r.notes) == 0 {
+			return err
+		}
+		return notes.write(tx)
 	})
 	if err != nil {
 		return err
 	}
 	r.make(e)
+	r.notes = notes
 	r.checks.statementRan(r.parsed)
 	if r.parsed.Kind == schema.Unknown && !r.leftOut {
 		r.config.Logger.Warn("replayed a statement of a kind that partwise does not know; the tables that it names are now unknown",

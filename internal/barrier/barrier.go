@@ -6,6 +6,7 @@ package barrier
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"log/slog"
 
 	"github.com/partwise/partwise/binlog"
@@ -42,6 +43,10 @@ type Config struct {
 	// a Source, DDL that was not logged goes unnoticed.
 	Source *db.Server
 	Base   binlog.GTIDSet
+	// Outdated is the record with which a table becomes pending, to be copied from the live source again.
+	Outdated json.RawMessage
+	// CannotCopy says why this run cannot copy a table, as in "under --delay". It is empty if it can.
+	CannotCopy string
 	// Server gives the source's Version and LowerCaseNames.
 	Server schema.Session
 	// SourceSchema is --source-schema: a file's name, "target" or "". When it is
@@ -69,6 +74,7 @@ type Barrier struct {
 	// foldsNames is nil until the target has been asked. folding is nil until it is needed after a statement.
 	foldsNames *bool
 	folding    *folding
+	notes      tableNotes
 }
 
 // Open loads the dictionary.
@@ -77,6 +83,9 @@ func Open(ctx context.Context, config Config) (*Barrier, error) {
 	config.Filter = cmp.Or(config.Filter, new(filter.Filter))
 	if config.OnWait == nil {
 		config.OnWait = func(string) {}
+	}
+	if config.Source == nil || config.Outdated == nil {
+		config.CannotCopy = "without a live source"
 	}
 	objects, err := config.Store.Objects(ctx)
 	if err != nil {
@@ -97,7 +106,21 @@ func Open(ctx context.Context, config Config) (*Barrier, error) {
 			Server: *config.Source, Base: config.Base, Session: config.Server, OnWait: config.OnWait,
 		})
 	}
-	return b, b.supply(ctx)
+	if b.notes, err = loadTableNotes(ctx, config.Store); err != nil {
+		return b, err
+	}
+	if err := b.supply(ctx); err != nil {
+		return b, err
+	}
+	return b, b.openKept(ctx)
+}
+
+// Settle does what an interruption has left to do after the last statement. It comes before any row.
+func (b *Barrier) Settle(ctx context.Context) error {
+	if b.runner.Interrupted() {
+		return nil // the notes may be behind the target until that statement is recorded
+	}
+	return b.settleNotes(ctx, "")
 }
 
 // Close drops the connection to the source. The Store closes those to the target.

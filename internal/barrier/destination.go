@@ -17,5 +17,9 @@ func (b *Barrier) Destination(ctx context.Context, name schema.Name) (to schema.
 	if f != nil {
 		err = f.refuse(name)
 	}
-	return to, true, err
+	if err != nil {
+		return to, false, err
+	}
+	missed, err := b.missesToolTable(ctx, name)
+	return to, !missed, err
 }

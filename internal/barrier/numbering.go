@@ -16,8 +16,8 @@ import (
 	"github.com/partwise/partwise/schema"
 )
 
-// guardNumbering stops an ALTER that numbers rows, unless each is sure to get
-// the number that it got on the source. Numbers go by physical order and are not logged.
+// guardNumbering has a table copied again after an ALTER that numbers its rows, unless each is sure
+// to get the number that it got on the source. Numbers go by physical order and are not logged.
 func (r *replay) guardNumbering(ctx context.Context) error {
 	counted := counterOf(r.after())
 	old := counterOf(r.before())
@@ -42,7 +42,13 @@ func (r *replay) guardNumbering(ctx context.Context) error {
 	if same, err := r.sameNumbering(ctx, target); err != nil || same {
 		return err
 	}
-	next := "make the change by hand, run partwise skip, and have partwise verify --repair bring the source's numbers"
+	if r.config.CannotCopy == "" {
+		r.config.Logger.Info("a new AUTO_INCREMENT column may number the rows otherwise than on the source; copying the table again", "table", r.subject(), "because", doubt)
+		r.outdated = append(r.outdated, r.after().Name)
+		return nil
+	}
+	next := "the source's numbers cannot be copied " + r.config.CannotCopy + ": run the job against the live source without that, " +
+		"or make the change by hand, run partwise skip, and have partwise verify --repair bring them"
 	if doubt != noClusteredKey {
 		next = "give the target's table the source's layout and primary key, and start again; or " + next
 	}
@@ -133,9 +139,8 @@ func (r *replay) numbersRows(ctx context.Context, target *schema.Table, column s
 	return r.target.hasRows(ctx, target.Name, 1, "IFNULL("+db.Ident(column)+", 0) = 0")
 }
 
-// sameNumbering reports that the live source's rows, in the order of their
-// numbers, begin with the target's rows in physical order. A row that the source
-// has changed since makes them differ.
+// sameNumbering reports that the live source has, under the numbers that the target
+// will give, the target's rows in physical order. A row that the source has changed since makes them differ.
 func (r *replay) sameNumbering(ctx context.Context, target *schema.Table) (bool, error) {
 	if r.live == nil || !r.parsed.AddsAutoIncrement || len(r.parsed.RenamedColumns()) > 0 {
 		return false, nil
@@ -164,7 +169,10 @@ func (r *replay) sameNumbering(ctx context.Context, target *schema.Table) (bool,
 	if err != nil {
 		return false, err
 	}
-	theirs, _, err := sequenceDigest(ctx, conn, fmt.Sprintf("%s%s ORDER BY %s LIMIT %d", hashes, quoted(live.Name), db.Ident(counterOf(live)), rows))
+	// Without a last number, a row that was deleted and inserted again could pass for one that lay elsewhere.
+	session := r.logged.Session
+	last := int(max(session.AutoIncrementOffset, 1)) + (rows-1)*int(max(session.AutoIncrementIncrement, 1))
+	theirs, _, err := sequenceDigest(ctx, conn, fmt.Sprintf("%s%s WHERE %s <= %d ORDER BY %[3]s", hashes, quoted(live.Name), db.Ident(counterOf(live)), last))
 	return err == nil && ours == theirs, unlessRefused(err)
 }
 

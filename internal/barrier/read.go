@@ -33,7 +33,12 @@ type Statement struct {
 	previous binlog.Position
 	// leftOut means that only the dictionary follows it.
 	leftOut bool
+	// stale is what Outdated returns.
+	stale []schema.Name
 }
+
+// Outdated lists the tables that Apply has stored as pending, since the statement leaves them with other rows than the source's.
+func (s *Statement) Outdated() []schema.Name { return s.stale }
 
 // Parsed is what the statement does, under the source's names.
 func (s *Statement) Parsed() *schema.Statement { return s.parsed }

@@ -2,6 +2,7 @@ package filter
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -45,6 +46,9 @@ type Decision struct {
 	DB  string
 	// Rewrite is what made SQL. Add to it and call Statement.Rewrite to change more.
 	Rewrite schema.Rewrite
+	// Strays are the tables and views that a DROP DATABASE takes and that --rename
+	// has put in another database, by their names on the source. Drop them first.
+	Strays []schema.Name
 }
 
 var (
@@ -56,6 +60,16 @@ const byHand = "make the change on the target by hand and run partwise skip"
 
 func stop(next, format string, args ...any) Decision {
 	return Decision{Action: Stop, Cause: fmt.Sprintf(format, args...), Next: next}
+}
+
+// Receives reports that --rename puts a table of another database into one of the target's.
+func (f *Filter) Receives(database string) bool {
+	for from, to := range f.renames {
+		if to.Table != "" && to.DB == database && f.Target(schema.Name{DB: from.DB}).DB != database {
+			return true
+		}
+	}
+	return false
 }
 
 // Decide says whether a statement is left out, replayed or stops the job.
@@ -114,6 +128,10 @@ func (f *Filter) judge(in Input) (Decision, error) {
 		return f.dropDatabase(in)
 	case schema.CreateTable, schema.AlterTable, schema.RenameTable:
 		return f.defineTable(in), nil
+	case schema.CreateTrigger:
+		if d, stops := f.copyTrigger(in); stops {
+			return d, nil
+		}
 	case schema.AlterEvent:
 		if first, last := s.Objects[0], s.Objects[len(s.Objects)-1]; f.admitsObject(first, in) != f.admitsObject(last, in) {
 			return stop(byHand, "%s moves to %s, and only one of these databases is replayed", first, last.Name), nil
@@ -132,7 +150,9 @@ func (f *Filter) plain(in Input) Decision {
 	}
 	// Without its table in the dictionary, a trigger may be one that was filtered out.
 	unplaced := s.Kind == schema.DropTrigger && owner(s.Objects[0], in).Table == ""
-	return Decision{Action: Replay, Rewrite: schema.Rewrite{Keep: keep, IfExists: unplaced}}
+	// A target that was loaded during an online schema change may lack the tool's tables.
+	tools := s.Kind == schema.DropTable && !slices.ContainsFunc(s.Objects, func(o schema.Object) bool { return RoleOf(o.Name) == NoRole })
+	return Decision{Action: Replay, Rewrite: schema.Rewrite{Keep: keep, IfExists: unplaced || tools}}
 }
 
 // owner returns the table or database whose fate an object shares.
@@ -198,20 +218,26 @@ func (f *Filter) dropDatabase(in Input) (Decision, error) {
 	}
 	const next = "drop on the target what should go, then run partwise skip"
 	target := f.Target(db)
-	replayed := map[schema.Name]bool{}
+	d, replayed := replay, map[schema.Name]bool{}
 	for _, e := range in.Dictionary.Entries() {
 		name := e.Object().Name
-		if e.Table == nil && e.View == nil || name.DB != db.DB || !f.Admits(name) {
+		if e.Table == nil && e.View == nil || name.DB != db.DB || !f.Admits(name) && RoleOf(name) != Old {
 			continue
 		}
 		to := f.Target(name)
 		if to.DB != target.DB {
-			return stop(next, "DROP DATABASE %s would miss %s, which is %s on the target", db, name, to), nil
+			d.Strays = append(d.Strays, name)
 		}
 		replayed[to] = true
 	}
+	// The dictionary lacks a table that the log does nothing with but drop.
+	for _, from := range slices.SortedFunc(maps.Keys(f.renames), schema.Name.Compare) {
+		if from.DB == db.DB && f.Admits(from) && f.Target(from).DB != target.DB && !slices.Contains(d.Strays, from) {
+			d.Strays = append(d.Strays, from)
+		}
+	}
 	if f.ownsDatabase(db) {
-		return replay, nil
+		return d, nil
 	}
 	if in.ListTarget == nil {
 		return stop(next, "DROP DATABASE %s could take tables on the target that this job does not replay from it", db), nil
@@ -223,7 +249,7 @@ func (f *Filter) dropDatabase(in Input) (Decision, error) {
 	if i := slices.IndexFunc(present, func(n schema.Name) bool { return !replayed[n] }); i >= 0 {
 		return stop(next, "DROP DATABASE %s would take %s on the target, which this job does not replay from it", db, present[i]), nil
 	}
-	return replay, nil
+	return d, nil
 }
 
 // ownsDatabase reports that all of a source database, and nothing else, goes to its target database.

@@ -91,7 +91,7 @@ func isSystem(db string) bool {
 // Admits reports whether a source table or view is replayed. For a name without
 // Table it reports whether anything in that database can be.
 func (f *Filter) Admits(name schema.Name) bool {
-	return f.included(name) && f.excludedBy(name) == nil
+	return f.excludedBy(name) == nil && f.admitsByTable(name)
 }
 
 func (f *Filter) included(name schema.Name) bool {
@@ -123,10 +123,14 @@ func (f *Filter) AdmitsEntry(e schema.Entry) bool {
 	return f.Admits(e.Object().Name)
 }
 
-// Changes returns the changes to a dictionary that concern what is replayed.
+// Changes returns the changes to a dictionary that concern what is replayed. The table that an
+// online schema change has replaced is among them, since the target has it for a while.
 func (f *Filter) Changes(changes []schema.Change) []schema.Change {
+	replaced := func(t *schema.Table) bool {
+		return t != nil && slices.ContainsFunc(changes, func(c schema.Change) bool { return c.Old.Table != nil && f.Admits(c.Object.Name) }) && RoleOf(t.Name) == Old
+	}
 	return slices.DeleteFunc(slices.Clone(changes), func(c schema.Change) bool {
-		return c.Old.IsZero() && !f.AdmitsEntry(c.New)
+		return c.Old.IsZero() && !f.AdmitsEntry(c.New) && !replaced(c.New.Table)
 	})
 }
 
@@ -134,6 +138,9 @@ func (f *Filter) Changes(changes []schema.Change) []schema.Change {
 // A table's own rename wins over its database's.
 func (f *Filter) Target(name schema.Name) schema.Name {
 	if to, ok := f.renames[name]; ok {
+		return to
+	}
+	if to, ok := f.targetByTable(name); ok {
 		return to
 	}
 	if to, ok := f.renames[schema.Name{DB: name.DB}]; ok {
@@ -146,6 +153,7 @@ func (f *Filter) Target(name schema.Name) schema.Name {
 func (f *Filter) Sources(target schema.Name) []schema.Name {
 	names := []schema.Name{target}
 	for from, to := range f.renames {
+		names = append(names, sourcesByTable(target, from, to)...)
 		switch to {
 		case target:
 			names = append(names, from)

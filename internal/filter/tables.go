@@ -15,7 +15,7 @@ func (f *Filter) defineTable(in Input) Decision {
 	d := replay
 	switch {
 	case len(s.Renames) > 0:
-		d = f.renameTables(s.Renames)
+		d = f.renameTables(in)
 	case s.Exchange != schema.Name{} && f.Admits(s.Exchange) != f.Admits(subject):
 		outside := s.Exchange
 		if f.Admits(outside) {
@@ -60,11 +60,12 @@ func journeys(renames []schema.Rename) (all []*journey) {
 }
 
 // renameTables goes by where each table starts and ends, so a swap may pass through any name.
-func (f *Filter) renameTables(renames []schema.Rename) Decision {
-	all := journeys(renames)
+func (f *Filter) renameTables(in Input) Decision {
+	all, crossing := journeys(in.Statement.Renames), f.crossing(in)
+	admits := func(name schema.Name) bool { return f.Admits(name) || crossing[name] }
 	// The table that comes in is the one whose rows are missing, so it is named first.
 	for _, j := range all {
-		if !f.Admits(j.from) && f.Admits(j.to) {
+		if !admits(j.from) && f.Admits(j.to) {
 			return stop(f.bringIn(j.from), "%s, which is not replayed, is renamed to %s, which is", j.from, j.to)
 		}
 	}
@@ -72,9 +73,9 @@ func (f *Filter) renameTables(renames []schema.Rename) Decision {
 	var left []schema.Rename
 	for _, j := range all {
 		switch {
-		case !f.Admits(j.from):
+		case !admits(j.from):
 			left = append(left, j.steps...)
-		case !f.Admits(j.to):
+		case !admits(j.to):
 			return stop(f.admit(j.to)+" in a new job that starts here; or "+byHand,
 				"%s, which is replayed, is renamed to %s, which is not", j.from, j.to)
 		default:
@@ -130,8 +131,10 @@ func (f *Filter) problemOf(t *schema.Table, exists func(schema.Name) bool) *prob
 				"use a job that excludes or renames one of them"}
 		}
 	}
+	// An online schema change leaves the children with the old table until it has altered them too.
+	replaced := func(parent schema.Name) bool { return RoleOf(parent) == Old && exists(parent) }
 	for _, fk := range t.ForeignKeys {
-		if (fk.OnDelete != "" || fk.OnUpdate != "") && !f.Admits(fk.Parent) {
+		if (fk.OnDelete != "" || fk.OnUpdate != "") && !f.Admits(fk.Parent) && !replaced(fk.Parent) {
 			return &problem{
 				fmt.Sprintf("%s: foreign key %s cascades from %s, which is not replayed, so its cascades would be lost", t.Name, fk.Name, fk.Parent),
 				fmt.Sprintf("use a job with other filters: %s, or add %s", f.admit(fk.Parent), flagText("--exclude", t.Name.String())),

@@ -38,21 +38,46 @@ func Own(sql string) Statement {
 // When the target refuses the statement for good, the error is the target's own
 // and nothing is left that would make a later task think that it ran.
 func (t *Task) Run(ctx context.Context, s Statement, then json.RawMessage) error {
-	config := t.runner.config
 	// Only a repeatable statement is still pending once Begin has returned.
 	again := t.intent.Pending != nil
+	return t.runner.untilUnlocked(ctx, s, t.intent.At, func(wait time.Duration) (time.Duration, error) { return t.attempt(ctx, s, then, again, wait) })
+}
+
+// RunRepeatable runs a statement without any record of it. The caller can tell
+// from the target whether it has run, or it does no harm when it is run again.
+func (r *Runner) RunRepeatable(ctx context.Context, s Statement, at string) error {
+	if err := r.connect(ctx); err != nil {
+		return err
+	}
+	return r.untilUnlocked(ctx, s, at, func(wait time.Duration) (time.Duration, error) {
+		conn, err := r.logged.Prepare(ctx, s, wait)
+		if err != nil {
+			return 0, err
+		}
+		sent := time.Now()
+		_, err = conn.Exec(ctx, string(s.SQL))
+		return time.Since(sent), err
+	})
+}
+
+// Interrupted reports that a crash has cut a task short, and that Begin has yet to take it up.
+func (r *Runner) Interrupted() bool { return r.found != nil }
+
+// untilUnlocked repeats an attempt for as long as it fails on a lock. The attempt is told how long to wait, and returns how long it worked.
+func (r *Runner) untilUnlocked(ctx context.Context, s Statement, at string, attempt func(wait time.Duration) (time.Duration, error)) error {
+	config := r.config
 	wait, pause := briefWait, firstPause
 	for started := time.Now(); ; {
-		worked, err := t.attempt(ctx, s, then, again, wait)
+		worked, err := attempt(wait)
 		if !fault.Contended(err) {
 			if pause > firstPause {
 				config.OnWait("")
 			}
 			return err
 		}
-		holders := t.runner.blockers(ctx, s.Parsed)
+		holders := r.blockers(ctx, s.Parsed)
 		config.OnWait("a metadata lock held by " + holders)
-		config.Logger.Warn("waiting for a metadata lock", "at", t.intent.At, "objects", fmt.Sprintf("%.300s", fmt.Sprint(s.Parsed.Objects)),
+		config.Logger.Warn("waiting for a metadata lock", "at", at, "objects", fmt.Sprintf("%.300s", fmt.Sprint(s.Parsed.Objects)),
 			"held_by", holders, "waited", time.Since(started).Round(time.Second))
 		select {
 		case <-ctx.Done():

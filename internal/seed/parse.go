@@ -1,12 +1,14 @@
 package seed
 
 import (
+	"cmp"
+
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/schema"
 )
 
 // Parse reads a logged statement under its logged session. server gives what
-// the log does not: the source's Version and LowerCaseNames.
+// the log does not: the source's LowerCaseNames, and its Version if the statement has none.
 func Parse(s *binlog.Statement, server schema.Session) (*schema.Statement, error) {
 	text, err := s.Text()
 	if err != nil {
@@ -15,11 +17,12 @@ func Parse(s *binlog.Statement, server schema.Session) (*schema.Statement, error
 	return schema.ParseStatement(text, schema.Session{
 		DB:                  s.DB,
 		SQLMode:             s.Session.SQLMode,
-		Version:             server.Version,
+		Version:             cmp.Or(schema.ParseVersion(s.ServerVersion), server.Version),
 		ServerCollation:     s.Session.ServerCollation,
 		ConnectionCollation: s.Session.ConnectionCollation,
 		UTF8MB4Collation:    s.Session.UTF8MB4Collation,
 		ImplicitTimestamps:  s.Session.ExplicitDefaultsForTimestamp == binlog.Off,
+		NoForeignKeyChecks:  s.Session.NoForeignKeyChecks,
 		LowerCaseNames:      server.LowerCaseNames,
 	}), nil
 }

@@ -1,0 +1,110 @@
+package barrier
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/filter"
+	"github.com/partwise/partwise/schema"
+)
+
+// A job that starts during an online schema change, or whose filter leaves the shadow out, has
+// no shadow to swap in. It creates one at the swap, and has the table copied from the source.
+
+// missesToolTable reports that the target lacks a shadow or a bookkeeping
+// table of a replayed table, whose rows and DDL are then passed over.
+func (b *Barrier) missesToolTable(ctx context.Context, name schema.Name) (bool, error) {
+	role := filter.RoleOf(name)
+	if role != filter.Shadow && role != filter.Bookkeeping {
+		return false, nil
+	}
+	if t, err := b.freshOrNil(ctx, name); t != nil || err != nil {
+		return false, err
+	}
+	table, found := b.servedTable(name)
+	if !found || b.notes.of(name).Incomplete {
+		return found, nil
+	}
+	b.config.Logger.Warn("the target lacks a table of an online schema change that is under way; passing over it, and copying the changed table at the swap",
+		"table", table.String(), "lacks", name.String())
+	return true, b.noteTable(ctx, name, func(n *tableNote) { n.Incomplete = true })
+}
+
+// obtainIncoming makes sure that the target has the table which a swap brings in, and has it copied if it lacks rows.
+func (r *replay) obtainIncoming(ctx context.Context, swap filter.Swap) error {
+	f, name := r.config.Filter, swap.Incoming
+	if name == (schema.Name{}) || !f.Admits(swap.Table) || !swap.Online() && f.Admits(name) || r.dictionary.Get(schema.Object{Type: schema.ViewObject, Name: name}).View != nil {
+		return nil
+	}
+	onTarget, err := r.freshOrNil(ctx, name)
+	if err != nil {
+		return err
+	}
+	note := r.notes.of(name)
+	takenBack := note.Replaced && swap.Old == schema.Name{}
+	if onTarget != nil && (takenBack || f.Admits(name) && !note.Incomplete) {
+		return nil
+	}
+	refusal := func(why, next string) error {
+		return &fault.Error{Class: fault.NeedsPerson, Subject: swap.Table.String(), Next: next,
+			Cause: fmt.Sprintf("an online schema change replaces it with %s, whose rows the target lacks, and %s", name, why)}
+	}
+	switch {
+	case r.config.CannotCopy != "":
+		return refusal("they cannot be copied "+r.config.CannotCopy, "run the job against the live source without that, until partwise status lists no table as copying")
+	case onTarget != nil && !note.Incomplete && !note.Replaced:
+		return refusal(fmt.Sprintf("the target has a table %s that the job has not kept up", onTarget.Name), "drop or rename that on the target, and start again")
+	}
+	r.outdated = append(r.outdated, swap.Table)
+	if err := r.noteTable(ctx, name, func(n *tableNote) { n.Incomplete, n.Replaced = true, false }); err != nil {
+		return err
+	}
+	live, err := r.live.TableAt(ctx, swap.Table, r.mark)
+	switch {
+	case err != nil:
+		return fmt.Errorf("read the definition of %s on the source: %w", swap.Table, err)
+	case live == nil && onTarget == nil:
+		return refusal("the source has changed the table again since, so its definition here is unknown",
+			fmt.Sprintf("create %s on the target, empty, as the change defined it, and start again: its rows are then copied", f.Target(name)))
+	case live == nil:
+		return r.learnIncoming(ctx, name, schema.UnknownTable(name))
+	case onTarget == nil:
+		if err := r.createLike(ctx, live, name); err != nil {
+			return err
+		}
+	}
+	return r.learnIncoming(ctx, name, live)
+}
+
+// createLike creates the target's table for a name of the source, with the definition of another of the source's tables.
+func (r *replay) createLike(ctx context.Context, like *schema.Table, name schema.Name) error {
+	session := r.config.Server
+	session.DB = like.Name.DB
+	sql, err := schema.ParseStatement(like.Definition, session).Rewrite([]byte(like.Definition), "utf8mb4", schema.Rewrite{
+		TargetVersion: r.target.version,
+		Rename: func(o schema.Object) schema.Name {
+			if o.Name == like.Name {
+				o.Name = name
+			}
+			return r.config.Filter.Target(o.Name)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	return r.runOwn(ctx, r.at, string(sql))
+}
+
+// learnIncoming enters the table that a swap brings in, unless the dictionary knows it, and plans the statement again.
+func (r *replay) learnIncoming(ctx context.Context, name schema.Name, definition *schema.Table) error {
+	t := schema.UnknownTable(name)
+	old := r.Table(name)
+	if old != nil {
+		t = old
+	}
+	if err := r.learn(ctx, newEdit(tableChange(old, filledIn(t, definition))), r.at, "taken from the live source, where it has replaced another table"); err != nil {
+		return err
+	}
+	return r.plan(ctx)
+}
