@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
@@ -61,7 +62,7 @@ func (b *Barrier) openKept(ctx context.Context) error {
 
 // inheritKept may be repeated, so its two writes need no common transaction.
 func (b *Barrier) inheritKept(ctx context.Context, target schema.Name, kept partition.Kept) error {
-	names := b.config.Filter.Sources(target)
+	names := slices.DeleteFunc(b.config.Filter.Sources(target), func(name schema.Name) bool { return b.Table(name) == nil })
 	if len(names) == 0 {
 		return nil
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/partwise/partwise/applier"
@@ -32,17 +31,18 @@ func nightly(t *testing.T, s *site, by, bound string) applier.Config {
 	return applier.Config{From: s.source.GTIDExecuted(t), SourceSchema: dump}
 }
 
-func TestADropInTheBacklogDoesNotExplainYearsOfHistory(t *testing.T) {
+func TestADropInTheBacklogDoesNotExplainHistory(t *testing.T) {
 	for by, bound := range map[string]string{"RANGE COLUMNS (day)": "%s", "RANGE (TO_DAYS(day))": "TO_DAYS(%s)"} {
 		t.Run(by, func(t *testing.T) {
 			s := newSite(t)
 			known := nightly(t, s, by, bound)
 			unknown := applier.Config{From: known.From}
 			s.onSource("ALTER TABLE t DROP PARTITION p1", "ALTER TABLE t DROP PARTITION p2, p3, p4")
-			s.onTarget("INSERT INTO t VALUES (0, '2026-05-20')")
-			s.mustFail(known, fault.Precondition, "older history", "far below")
-			s.mustFail(unknown, fault.Precondition, "older history", "far below")
+			s.onTarget("INSERT INTO t VALUES (0, '2026-05-31')")
+			s.mustFail(known, fault.Precondition, "older history", "--assume-no-history", "--keep-dropped")
+			s.mustFail(unknown, fault.Precondition, "older history")
 
+			// The source's earlier log accounts for all the other rows.
 			s.onTarget("DELETE FROM t WHERE id = 0")
 			s.mustFail(unknown, fault.NeedsPerson, "--source-schema")
 			s.mustRun(known)
@@ -51,22 +51,63 @@ func TestADropInTheBacklogDoesNotExplainYearsOfHistory(t *testing.T) {
 	}
 }
 
-func TestHistoryIsKeptThroughATruncateInTheBacklog(t *testing.T) {
+func TestRowsThatNothingAccountsForTakeTheUsersWord(t *testing.T) {
+	s := newSite(t)
+	s.onBoth(ranged("t"), "SET sql_log_bin = 0", "INSERT INTO t VALUES (1, 0), (25, 0)", "SET sql_log_bin = 1")
+	config := applier.Config{From: s.source.GTIDExecuted(t), SourceSchema: "target"}
+	s.onSource("ALTER TABLE t DROP PARTITION p0")
+	s.mustFail(config, fault.Precondition, "cannot tell", "--assume-no-history")
+	config.AssumeNoHistory = []string{"d.t"}
+	s.mustRun(config)
+	mysqltest.RequireSameRows(t, s.source, s.target)
+}
+
+func TestATruncateInTheBacklogCannotSpareHistory(t *testing.T) {
 	s := newSite(t)
 	config := nightly(t, s, "RANGE COLUMNS (day)", "%s")
 	config.KeepDropped = []string{"d.t"}
-	s.onTarget("INSERT INTO t VALUES (0, '2024-01-01')")
-	s.onSource("ALTER TABLE t TRUNCATE PARTITION p1", "ALTER TABLE t DROP PARTITION p2")
-	s.mustRun(config)
-	s.wantIDs("t", "0,2,5,6")
+	s.onTarget("INSERT INTO t VALUES (0, '2026-05-31')")
+	s.onSource("ALTER TABLE t TRUNCATE PARTITION p1")
+	s.mustFail(config, fault.Precondition, "cannot tell", "--from now")
 }
 
-func TestKeepingNoTableIsWarnedOf(t *testing.T) {
+func TestHistoryIsKeptThroughADropInTheBacklog(t *testing.T) {
 	s := newSite(t)
-	s.onBoth(ranged("t"))
-	s.mustRun(applier.Config{KeepDropped: []string{"d.t", "d.typo"}})
-	s.mustSay(s.log.String(), "matches no table", "pattern=d.typo")
-	if strings.Contains(s.log.String(), "pattern=d.t\n") {
-		t.Errorf("a pattern that matches is warned of:\n%s", &s.log)
+	config := nightly(t, s, "RANGE COLUMNS (day)", "%s")
+	config.KeepDropped = []string{"d.t"}
+	s.onTarget("INSERT INTO t VALUES (0, '2026-05-31')")
+	s.onSource("INSERT INTO t VALUES (3, '2026-06-01')", "ALTER TABLE t DROP PARTITION p1")
+	s.mustRun(config)
+	s.onSource("TRUNCATE t")
+	s.mustRun(config)
+	s.wantIDs("t", "0,1,3")
+}
+
+func TestValuesThatTheSourceDoesNotListAreHistory(t *testing.T) {
+	s := newSite(t)
+	const table = "CREATE TABLE t (id INT, region CHAR(2))"
+	s.onSource(table + " PARTITION BY LIST COLUMNS (region) (PARTITION us VALUES IN ('us'))")
+	s.onTarget(table, "INSERT INTO t VALUES (1, 'de'), (2, NULL)")
+	s.mustFail(applier.Config{}, fault.Precondition, "older history", "--keep-dropped")
+	s.mustRun(applier.Config{KeepDropped: []string{"d.t"}})
+	s.onSource("ALTER TABLE t ADD PARTITION (PARTITION fr VALUES IN ('fr'))", "INSERT INTO t VALUES (3, 'fr'), (4, 'us')", "TRUNCATE t")
+	s.mustRun(applier.Config{})
+	s.wantIDs("t", "1,2")
+}
+
+func TestATableThatCannotBeReadIsRefused(t *testing.T) {
+	s := newSite(t)
+	s.onBoth(ranged("t"), "INSERT INTO t VALUES (11, 0)")
+	s.onTarget("INSERT INTO t VALUES (1, 0)")
+	s.onSource("CREATE USER blind", "GRANT REPLICATION SLAVE, REPLICATION CLIENT, REFERENCES ON *.* TO blind")
+	a, err := applier.New(applier.Config{
+		Source: "mysql://blind@" + s.source.Addr(), Target: s.target.URL(), From: "now", Until: "caught-up", SpoolDir: t.TempDir(),
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
+	if err = a.Run(t.Context()); err == nil {
+		t.Fatal("the job was created")
+	}
+	s.mustSay(err.Error(), "cannot tell whether", "SELECT command denied")
 }
