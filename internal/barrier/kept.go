@@ -148,3 +148,13 @@ func (r *replay) guardKept(ctx context.Context) error {
 	}
 	return nil
 }
+
+// KeepsDropped reports whether a statement that is to be applied removes partitions whose rows are to stay on the target.
+func (b *Barrier) KeepsDropped(s *Statement) bool {
+	if s.leftOut || s.parsed.Kind != schema.AlterTable || !b.keeps(s.parsed.Objects[0].Name) {
+		return false
+	}
+	t := b.Table(s.parsed.Objects[0].Name)
+	listed := t != nil && !t.Layout.Unplaced().IsEmpty()
+	return s.parsed.PartitionVerb == "DROP" || s.parsed.PartitionVerb == "REORGANIZE" && listed
+}
