@@ -115,6 +115,18 @@ func (r *reader) statement(ctx context.Context, logged *binlog.Statement) error 
 	return nil
 }
 
+// reveal ends a CREATE TABLE ... SELECT, just before the checkpoint may pass it.
+func (r *reader) reveal(ctx context.Context) error {
+	if !r.barrier.Hides() {
+		return nil
+	}
+	if err := r.crew.Drain(ctx); err != nil {
+		return err
+	}
+	defer r.resolver.Barrier()
+	return r.barrier.Reveal(ctx, feed.Place(r.in.GTID, r.in.begin.Position))
+}
+
 // refuseShadow stops at a temporary table that hides a replayed one. Only a session in statement
 // format logs it, and that session's TRUNCATE or ALTER would then reach the target's real table.
 func (r *reader) refuseShadow(s *schema.Statement) error {

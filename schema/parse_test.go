@@ -296,6 +296,10 @@ func checkRewrite(t *testing.T, text string) {
 		Keep: func(o Object) bool { return len(o.Name.Table)%2 == 0 }, IfExists: true, Definer: "u",
 		CutStartTransaction: true, CutPartitionClause: true, DisableEvent: true,
 	})
+	for from, to := range map[int]int{50720: 90600, 90600: 80033} {
+		_, _ = ParseStatement(text, Session{DB: "d", Version: from, NoForeignKeyChecks: true}).Rewrite([]byte(text), "utf8mb4", Rewrite{TargetVersion: to, Collation: "c"})
+	}
+	(&Table{Definition: text}).Elements()
 	rename := func(o Object) Name { return Name{o.Name.DB + "`2", strings.Repeat(o.Name.Table, 2)} }
 	renamed, err := s.Rewrite([]byte(text), "utf8mb4", Rewrite{Rename: rename})
 	if err != nil {

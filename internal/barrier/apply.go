@@ -56,6 +56,8 @@ type replay struct {
 	outdated []schema.Name
 	// shadowLayout is the tableNote's Layout, if the statement creates a shadow.
 	shadowLayout string
+	// hidden means that the statement has created its table under the hiddenName.
+	hidden bool
 }
 
 // Apply runs a statement exactly once, and then commits the dictionary, the
@@ -70,6 +72,9 @@ func (b *Barrier) Apply(ctx context.Context, s *Statement, id uint64, at string,
 	err := r.run(ctx)
 	if err == nil && !r.leftOut {
 		err = r.adoptShadow(ctx)
+	}
+	if err == nil {
+		err = r.findHidden(ctx)
 	}
 	r.invalidate()
 	b.folding = nil
@@ -145,7 +150,9 @@ func (r *replay) runByKind(ctx context.Context) (err error) {
 			return err
 		}
 	case schema.CreateTable:
-		err = r.guardCascades(ctx)
+		if err = r.guardCascades(ctx); err == nil {
+			err = r.hide(ctx)
+		}
 	case schema.AlterTable:
 		return r.alter(ctx)
 	case schema.TruncateTable:

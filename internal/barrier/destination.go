@@ -20,6 +20,9 @@ func (b *Barrier) Destination(ctx context.Context, name schema.Name) (to schema.
 	if err != nil {
 		return to, false, err
 	}
+	if b.notes.of(name).Hidden {
+		return hiddenName(to), true, nil
+	}
 	missed, err := b.missesToolTable(ctx, name)
 	return to, !missed, err
 }

@@ -31,6 +31,8 @@ type tableNote struct {
 	Filling bool `json:"filling,omitempty"`
 	// Replaced means that a shadow has been given all that only the target had in this table.
 	Replaced bool `json:"replaced,omitempty"`
+	// Hidden means that the target has the table under its hiddenName, until Reveal.
+	Hidden bool `json:"hidden,omitempty"`
 	// LacksTriggers means that the source's triggers are to be created on the target's table.
 	LacksTriggers bool `json:"lacks_triggers,omitempty"`
 }
@@ -65,7 +67,7 @@ func (notes tableNotes) with(name schema.Name, change func(*tableNote)) tableNot
 	}
 	change(&changed[i])
 	return slices.DeleteFunc(changed, func(n tableNote) bool {
-		return n.Renamed == nil && n.Layout == "" && !n.Incomplete && !n.Filling && !n.Replaced && !n.LacksTriggers
+		return n.Renamed == nil && n.Layout == "" && !n.Incomplete && !n.Filling && !n.Replaced && !n.Hidden && !n.LacksTriggers
 	})
 }
 
@@ -95,7 +97,9 @@ func (r *replay) notesAfter() tableNotes {
 	notes := slices.DeleteFunc(slices.Clone(r.notes), func(n tableNote) bool {
 		return s.Kind == schema.DropTable && slices.Contains(s.Objects, tableObject(n.Name)) || s.Kind == schema.DropDatabase && n.Name.DB == r.table().DB
 	})
-	notes = r.followShadows(notes)
+	if notes = r.followShadows(notes); r.hidden {
+		notes = notes.with(r.table(), func(n *tableNote) { n.Hidden = true })
+	}
 	for i := range notes {
 		notes[i].Name = lookahead.NameAfter(notes[i].Name, s.Renames)
 	}
@@ -115,7 +119,7 @@ func (b *Barrier) settleNotes(ctx context.Context, at string) error {
 			}
 		}
 		if err != nil {
-			return err
+			return b.explainOwn(err, n.Name, at, "the target cannot finish what a rename has left to do")
 		}
 	}
 	return nil

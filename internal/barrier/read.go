@@ -25,6 +25,9 @@ type Statement struct {
 	// Savepoint is the name that a SAVEPOINT sets, and RollbackTo the one that a
 	// ROLLBACK TO returns to. Such statements are Ignored.
 	Savepoint, RollbackTo string
+	// RowsFollow is for the caller to set before Apply, if the statement's transaction goes on
+	// with rows. It must then call Reveal at that transaction's end, if Hides says so.
+	RowsFollow bool
 
 	logged   *binlog.Statement
 	parsed   *schema.Statement

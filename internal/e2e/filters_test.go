@@ -34,8 +34,8 @@ func TestFiltersAndRenamesAreTheJobs(t *testing.T) {
 func TestASwapFromOutsideTheFilterStops(t *testing.T) {
 	t.Parallel()
 	source, _, job := pair(t)
-	source.Exec(t, "CREATE DATABASE d", "USE d", "CREATE TABLE t (id INT)", "CREATE TABLE _t_new (id BIGINT)", "RENAME TABLE t TO _t_old, _t_new TO t")
-	job.Run(t, "--from", "earliest", "--include", "d.t").Require(t, 4, "--include", "_t_new")
+	source.Exec(t, "CREATE DATABASE d", "USE d", "CREATE TABLE t (id INT)", "CREATE TABLE u (id BIGINT)", "RENAME TABLE t TO v, u TO t")
+	job.Run(t, "--from", "earliest", "--include", "d.t").Require(t, 4, "--include", "d.u")
 }
 
 func TestDisjointJobsFeedOneTarget(t *testing.T) {
