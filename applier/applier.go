@@ -74,6 +74,8 @@ type Applier struct {
 	suspect uint64
 	// drifted is a table whose row the target refused during a repair. The next term compares it whole.
 	drifted schema.Name
+	// refused is the row that the target refused during a repair, or nil. The next term reads it from the source.
+	refused *worker.RowError
 	// spoolFailed says that there is no spool, so that transactions stay whole.
 	spoolFailed bool
 	budget      groupLimit
@@ -169,7 +171,7 @@ func (a *Applier) mendsAtOnce(err error) bool {
 	switch row := a.unconfirmed(err); {
 	case row != nil && a.repairs(row):
 		a.Logger.Warn("the target's table has drifted: repairing it", "cause", row.Fault.Subject+": "+row.Fault.Cause, "key", row.Fault.Key)
-		a.drifted = row.Table
+		a.drifted, a.refused = row.Table, row
 	case row != nil:
 		a.Logger.Warn("the target refused a row: applying what precedes its transaction, then trying that alone", "at", row.Fault.At)
 		a.suspect = row.Transaction
@@ -186,7 +188,7 @@ func (a *Applier) mendsAtOnce(err error) bool {
 
 // unconfirmed returns the refused row in err, unless that was its second try and no repair is under way.
 func (a *Applier) unconfirmed(err error) *worker.RowError {
-	if row, ok := errors.AsType[*worker.RowError](err); ok && (row.Transaction != a.suspect || a.repairs(row)) {
+	if row, ok := errors.AsType[*worker.RowError](err); ok && (row.Transaction != a.suspect && !row.Irreversible || a.repairs(row)) {
 		return row
 	}
 	return nil

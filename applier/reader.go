@@ -43,9 +43,7 @@ type reader struct {
 	ahead binlog.Event
 	// counted is how much of the log has been charged to the queues.
 	counted int64
-	// unguarded says that the last rows went to a table that cannot roll back.
-	unguarded bool
-	// merged is the MERGE table that they went to, if they did.
+	// merged is the MERGE table that the last rows went to, if they did.
 	merged schema.Name
 	noted  map[string]bool
 	// otherJobs names the target's other jobs. It is nil until it is needed.
@@ -104,7 +102,7 @@ func (t *term) newReader(ctx context.Context, log feed.Log, sp *spool.Spool) *re
 		Unprepared: r.unprepared, Incomplete: r.incomplete, BeforeWait: r.beforeWait,
 	})
 	r.resolver = route.NewResolver(route.Config{
-		Filter: t.job.Filter, Dictionary: dictionary{t.barrier, r.feed}, Cache: t.cache, Target: t.control,
+		Dictionary: dictionary{t.barrier, r.feed}, Cache: t.cache, Target: t.control,
 		Writers: t.writers, Tallies: &t.tallies, Rules: t.rules(), Drain: func(ctx context.Context, group schedule.Group) error {
 			if err := r.flush(ctx); err != nil {
 				return err
@@ -212,7 +210,11 @@ func (r *reader) handle(ctx, waitCtx context.Context, event binlog.Event) error 
 	r.noteEvent(event)
 	if rows, ok := event.(*binlog.Rows); ok {
 		r.classifyRows(schema.Name{DB: rows.Table.DB, Table: rows.Table.Name})
-		return r.addRows(ctx, rows)
+		err := r.addRows(ctx, rows)
+		if r.in.split && r.mode == schedule.Whole {
+			r.unfinished.reach(r.feed.At().Seq) // rows that cannot roll back take effect before any commit
+		}
+		return err
 	}
 	if err := r.flush(ctx); err != nil {
 		return err

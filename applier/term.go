@@ -144,6 +144,9 @@ func (t *term) work(ctx context.Context) error {
 	if err := t.openCopier(untilStop, leave); err != nil {
 		return err
 	}
+	if err := t.repairNonTransactional(untilStop); err != nil {
+		return err
+	}
 	t.waits.clear()
 	t.recheck(ctx)
 	if !t.from.Consistent() || t.halfDone {

@@ -2,7 +2,6 @@ package applier
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -51,12 +50,13 @@ func (r *reader) classifyIgnored(s *schema.Statement) {
 }
 
 // storeUnrecorded lists the open transaction, if it holds such a thing, before the checkpoint can pass it.
-func (r *reader) storeUnrecorded(ctx context.Context) (err error) {
+func (r *reader) storeUnrecorded(ctx context.Context) error {
 	if !r.in.unreplayed || r.in.leftOut || !r.from.Mark.ByGTID {
 		return nil
 	}
 	if r.unrecorded == nil {
-		if r.unrecorded, err = r.readUnrecorded(ctx); err != nil {
+		r.unrecorded = new(unrecorded)
+		if err := r.readNote(ctx, noteUnrecorded, r.unrecorded); err != nil {
 			return err
 		}
 	}
@@ -70,28 +70,13 @@ func (r *reader) storeUnrecorded(ctx context.Context) (err error) {
 	default:
 		o.GTIDs.Add(r.in.GTID)
 	}
-	return r.store.Update(ctx, nil, func(tx *state.Tx) error {
-		note, err := json.Marshal(r.unrecorded)
-		tx.PutNote(noteUnrecorded, note)
-		return err
-	})
-}
-
-func (t *term) readUnrecorded(ctx context.Context) (*unrecorded, error) {
-	var o unrecorded
-	note, err := t.store.Note(ctx, noteUnrecorded)
-	if err != nil || note == nil {
-		return &o, err
-	}
-	if err := json.Unmarshal(note, &o); err != nil {
-		return nil, state.Damaged(err)
-	}
-	return &o, nil
+	return r.putNote(ctx, noteUnrecorded, r.unrecorded)
 }
 
 // recordable returns the part of the applied GTIDs that the target has as a native replica would.
 func (t *term) recordable(ctx context.Context, applied binlog.GTIDSet) (binlog.GTIDSet, error) {
-	o, err := t.readUnrecorded(ctx)
+	var o unrecorded
+	err := t.readNote(ctx, noteUnrecorded, &o)
 	switch {
 	case err != nil:
 		return applied, err

@@ -65,6 +65,12 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 	if err := os.WriteFile(os.ExpandEnv("$HOME/.my.cnf"), []byte("[target]\nuser=u\nhost=db2\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	t.Chdir(t.TempDir())
+	for _, name := range []string{"db1.pw", "db2.pw"} {
+		if err := os.WriteFile(name, []byte("p\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
 	for _, command := range newParser().Model.Children {
 		examples := exampleLine.FindAllStringSubmatch(help(t, command.Name), -1)
 		if len(examples) == 0 {
@@ -83,6 +89,9 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 			for _, arg := range args {
 				if _, err := db.ParseURL(arg); err != nil && strings.HasPrefix(arg, "mysql:") {
 					t.Errorf("%s: %v", arg, err)
+				}
+				if from, to := db.PasswordSpan(arg); from < to {
+					t.Errorf("the example %s has a password", arg)
 				}
 			}
 		}

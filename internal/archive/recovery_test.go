@@ -107,7 +107,9 @@ func TestNothingOfACutOffTransactionIsApplied(t *testing.T) {
 		run(t, job, "--from", "earliest", "--consistency", consistency).Require(t, 0, "cut off", "binlog.000001")
 		requireVisits(t, target, "1")
 	}
-	run(t, fromFiles(copyLogs(t, source), target)).Require(t, 0, "a large transaction")
+	target.Exec(t, "SET GLOBAL offline_mode = ON")
+	defer target.Exec(t, "SET GLOBAL offline_mode = OFF")
+	run(t, fromFiles(copyLogs(t, source), target), "--consistency", "auto").Require(t, 0, "a large transaction")
 	requireEqual(t, source, target)
 }
 
@@ -195,6 +197,6 @@ func TestARestoredJobWhoseWritesAreInTheFilesIsRefused(t *testing.T) {
 	job := fromFiles(copyLogs(t, replica), restored)
 	run(t, job, "--job", "recovery", "--from", has).Require(t, 3, `job "default"`, "partwise forget")
 	job.Order(t, "forget").Require(t, 0)
-	run(t, job, "--job", "recovery").Require(t, 0)
+	run(t, job, "--job", "recovery", "--from", has).Require(t, 0)
 	requireVisits(t, restored, "1,2")
 }

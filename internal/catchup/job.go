@@ -119,11 +119,15 @@ type checkpoint struct {
 	base binlog.GTIDSet
 	// statement is a transaction whose DDL may have run without being recorded. It is usually empty.
 	statement binlog.GTIDSet
+	// unrepaired says that a write which cannot roll back was interrupted, and its table is yet to be repaired.
+	unrepaired bool
 }
 
 func (c *checkpoint) applied() binlog.GTIDSet { return c.Mark.GTIDs.Subtract(c.base) }
 
-func (c *checkpoint) atBoundary() bool { return c.Consistent() && c.statement.IsEmpty() }
+func (c *checkpoint) atBoundary() bool {
+	return c.Consistent() && c.statement.IsEmpty() && !c.unrepaired
+}
 
 // readCheckpoint returns nil if there is no job. Taking the lease waits out a COMMIT that is still on its way.
 func (r *Rescue) readCheckpoint(ctx context.Context) (*checkpoint, error) {
@@ -140,7 +144,15 @@ func (r *Rescue) readCheckpoint(ctx context.Context) (*checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &checkpoint{Progress: done, base: settings.Base}
+	interrupted, err := store.InterruptedWrites(ctx)
+	if err != nil {
+		return nil, err
+	}
+	pending, err := store.Pending(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c := &checkpoint{Progress: done, base: settings.Base, unrepaired: len(interrupted)+len(pending) > 0}
 	note, err := store.Note(ctx, state.NoteIntent)
 	if err != nil || note == nil {
 		return c, err

@@ -131,10 +131,11 @@ func TestStartsAndEnds(t *testing.T) {
 	job.CatchUp(t)
 	requireRows("2,3")
 
-	job.CatchUp(t, "--job", "other", "--from", end[0]+":"+end[1])
-	requireRows("2,3,3")
-	runtest.Run(t, "forget", "--target", job.Target, "--job", "other").Require(t, 0)
-	runtest.Run(t, "status", "--target", job.Target, "--job", "other").Require(t, 2, "default")
+	other := []string{"--job", "other", "--from", end[0] + ":" + end[1]}
+	job.Run(t, other...).Require(t, 3, `job "default"`)
+	job.Order(t, "forget").Require(t, 0)
+	job.CatchUp(t, other...)
+	job.Order(t, "status").Require(t, 2, "other")
 	requireRows("2,3,3")
 }
 

@@ -54,7 +54,7 @@ type Status struct {
 	Error      string `json:"error"`
 	// PendingXA counts the transactions that are prepared and not yet committed or rolled back.
 	PendingXA uint64 `json:"pending_xa"`
-	// NonTransactionalTables are outside the promise of exactly once.
+	// NonTransactionalTables are the written tables that cannot roll back, and are repaired after an interruption.
 	NonTransactionalTables []string `json:"non_transactional_tables"`
 	// Paused says that the job is at rest between two transactions until partwise resume,
 	// Pausing that it has been told to get there, and Sealed that it will never write again.
@@ -126,6 +126,9 @@ func readStatus(ctx context.Context, conn *db.Conn, name string, job *Job) (Stat
 		status.Position = p.Mark.Next.String()
 	}
 	if err := status.readNotes(ctx, conn, literal); err != nil {
+		return Status{}, err
+	}
+	if err := status.addOpenWrites(ctx, conn, literal); err != nil {
 		return Status{}, err
 	}
 	if err := status.readOrders(ctx, conn, name); err != nil {
@@ -234,9 +237,6 @@ func (s Status) String() string {
 	}
 	if s.PendingXA > 0 {
 		line("prepared XA", fmt.Sprint(s.PendingXA))
-	}
-	if len(s.NonTransactionalTables) > 0 {
-		line("warning", "a crash can repeat or lose changes in these non-transactional tables: "+strings.Join(s.NonTransactionalTables, ", "))
 	}
 	line("waiting for", s.WaitingFor)
 	line("error", s.Error)

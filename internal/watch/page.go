@@ -125,7 +125,6 @@ func (p picture) notes() (notes []string) {
 	note(p.WaitingFor != "", "Waiting for "+p.WaitingFor)
 	note(len(p.CopyingTables) > 0, english.Plural(len(p.CopyingTables), "table", "")+" left to copy: "+strings.Join(p.CopyingTables, ", "))
 	note(len(p.Skipped) > 0, "Left out by partwise skip: "+strings.Join(p.Skipped, ", "))
-	note(len(p.NonTransactionalTables) > 0, "A crash can repeat or lose changes in these non-transactional tables: "+strings.Join(p.NonTransactionalTables, ", "))
 	return notes
 }
 
