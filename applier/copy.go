@@ -63,7 +63,7 @@ func (r *reader) startCopy(ctx context.Context) error {
 	switch {
 	case r.recovering:
 		return nil
-	case r.copying() && (r.files != nil || r.goal.IsSet() && !r.goal.IsCaughtUp()):
+	case r.copying() && (r.files != nil || r.goal.IsSet() && !r.goal.IsCaughtUp() && !r.NativeReplica):
 		return &fault.Error{
 			Class: fault.Usage, Cause: "tables are being copied, which ends at the live source's present and cannot stop before it",
 			Next: "run from the live source with --until caught-up, or without --until, until partwise status lists no table as copying",

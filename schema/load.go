@@ -118,8 +118,16 @@ func (r *reader) showCreate(ctx context.Context, name Name) (string, error) {
 func (r *reader) parseDefinition(ctx context.Context, name Name, text string) (*Table, error) {
 	session := r.session
 	session.DB = name.DB
-	t := UnknownTable(name)
-	if s := ParseStatement(text, session); s.Kind == CreateTable {
+	t, exact := UnknownTable(name), text
+	// Before 8.0 it would take a scan of the table.
+	if session.atLeast(80000) && (strings.Contains(text, "` enum(") || strings.Contains(text, "` set(")) {
+		c := newCorrector(r.q, name, text, session)
+		if err := c.members(ctx); err != nil {
+			return nil, fmt.Errorf("reading the ENUM and SET members of %s: %w", name, err)
+		}
+		exact = c.String()
+	}
+	if s := ParseStatement(exact, session); s.Kind == CreateTable {
 		watched := &watchedEvaluator{inner: NewEvaluator(ctx, r.q)}
 		if t = newTable(name, "", s, watched); watched.err != nil {
 			return nil, fmt.Errorf("reading the partition bounds of %s: %w", name, watched.err)
@@ -131,7 +139,7 @@ func (r *reader) parseDefinition(ctx context.Context, name Name, text string) (*
 
 func (r *reader) triggerNames(ctx context.Context, table Name) (names []string, err error) {
 	// Plain literals let the server look the table up instead of reading every trigger.
-	quote := strings.NewReplacer(`'`, `''`, `\`, `\\`).Replace
+	quote := quoteString.Replace
 	rows, err := r.q.Query(ctx, "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = '"+
 		quote(table.DB)+"' AND EVENT_OBJECT_TABLE = '"+quote(table.Table)+"'")
 	if err != nil {

@@ -132,6 +132,8 @@ func (l *loader) work(ctx context.Context, r *reader) error {
 			l.deniedTables.Add(1)
 		case denied && e.View != nil:
 			l.deniedViews.Add(1)
+		case refusedWith(err, mysql.ER_WRONG_MRG_TABLE), e.View != nil && refusedWith(err, invalidViewErrors...):
+			// It exists, and is too broken to be shown.
 		case errors.Is(err, ErrNoTable) || refusedWith(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR,
 			mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_WRONG_OBJECT):
 			*e = Entry{} // dropped since it was listed
@@ -139,6 +141,12 @@ func (l *loader) work(ctx context.Context, r *reader) error {
 			return err
 		}
 	}
+}
+
+// invalidViewErrors are what SHOW CREATE VIEW gives for a view whose tables or functions have changed under it.
+var invalidViewErrors = []uint16{
+	mysql.ER_SP_WRONG_NO_OF_ARGS, mysql.ER_VIEW_INVALID, mysql.ER_VIEW_RECURSIVE, mysql.ER_WRONG_MRG_TABLE, mysql.ER_KEY_DOES_NOT_EXITS,
+	mysql.ER_CANT_AGGREGATE_2COLLATIONS, mysql.ER_CANT_AGGREGATE_3COLLATIONS, mysql.ER_CANT_AGGREGATE_NCOLLATIONS, mysql.ER_PARSE_ERROR,
 }
 
 // complete reads the definition of a listed object.

@@ -37,6 +37,9 @@ func (c *Copier) Takes(ctx context.Context, rows *binlog.Rows) (bool, error) {
 
 // note records what an event has changed. The lock is held.
 func (c *Copier) note(t *table, rows *binlog.Rows) {
+	for _, member := range t.members {
+		c.markStale(member, "")
+	}
 	for _, child := range t.children {
 		if !child.table.Stale[""] && pair.Cascades(t.logged, child.fk, rows) {
 			c.markCascade(child.table, map[*table]bool{})

@@ -179,6 +179,11 @@ func (h *hand) pour(term, ctx context.Context, w way, op binlog.Op, each func(vi
 
 // copy inserts the source's rows of a slice, and counts them.
 func (h *hand) copy(term, ctx context.Context, p *plan, s pair.Slice) (int, error) {
+	if isArchive(p.Target) {
+		if err := h.emptyArchive(term, p); err != nil {
+			return 0, err
+		}
+	}
 	rows, bytes, err := h.pour(term, ctx, p.inserts, binlog.Insert, func(visit func([][]byte) error) error {
 		query := "SELECT " + p.inserts.codec.Select() + p.From(rowkey.Source, s)
 		if p.unbounded(s) {
@@ -195,6 +200,9 @@ func (h *hand) copy(term, ctx context.Context, p *plan, s pair.Slice) (int, erro
 
 // clear deletes the target's rows of a slice, with no cascade and no trigger.
 func (h *hand) clear(term, ctx context.Context, p *plan, s pair.Slice) error {
+	if p.rowless() || isArchive(p.Target) { // which copy empties
+		return nil
+	}
 	// An account without TRIGGER on one server may still see them on the other.
 	if p.inserts.route.Raw != nil && len(p.Target.Triggers)+len(p.Source.Triggers) > 0 {
 		w, err := p.deletes()
@@ -215,6 +223,9 @@ func (h *hand) clear(term, ctx context.Context, p *plan, s pair.Slice) error {
 	most := min(deleteRows, pair.Size{RowBytes: p.rowBytes.Load()}.SliceRows(h.Piece))
 	for ctx.Err() == nil {
 		if err := h.makeRoom(term, 0); err != nil {
+			return err
+		}
+		if err := h.worker.Confirm(term, p.inserts.route); err != nil {
 			return err
 		}
 		conn := h.worker.Conn()
@@ -267,6 +278,9 @@ func (h *hand) next(ctx context.Context, p *plan, part *pair.Part, after rowkey.
 
 // compare reports whether a slice is the same on both sides, and how many rows the target has in it.
 func (h *hand) compare(ctx context.Context, p *plan, s pair.Slice) (same bool, rows int, err error) {
+	if p.rowless() {
+		return true, 0, nil
+	}
 	var has, wants pair.Sum
 	err = h.readTarget(ctx, func(conn *db.Conn) (err error) {
 		has, err = p.Sum(ctx, conn, rowkey.Target, s)
@@ -285,7 +299,7 @@ func (h *hand) compare(ctx context.Context, p *plan, s pair.Slice) (same bool, r
 // mend makes a slice equal and commits, trying again after a deadlock. empty
 // says that the target has none of its rows. It counts the slice's rows.
 func (h *hand) mend(term, ctx context.Context, p *plan, s pair.Slice, empty bool) (rows int, err error) {
-	for ; ; empty = false {
+	for empty = empty && !p.rowless(); ; empty = false {
 		same := false
 		if rows, err = 0, nil; !empty {
 			same, rows, err = h.compare(ctx, p, s)

@@ -30,9 +30,14 @@ func deferrable(t *schema.Table) (indexes []index) {
 	if !strings.EqualFold(t.Engine, "InnoDB") || len(t.ForeignKeys) > 0 || conflict.Identity(t) == nil {
 		return nil
 	}
+	// An ALTER TABLE would compute such an index's entries in its own time zone and sql_mode.
+	computed := func(p schema.KeyPart) bool {
+		at := t.ColumnIndex(p.Column)
+		return at < 0 || t.Columns[at].Generated == schema.Virtual
+	}
 	lines, plain := strings.Split(t.Definition, "\n"), 0
 	for _, key := range t.Keys {
-		if key.Search || slices.ContainsFunc(key.Parts, func(p schema.KeyPart) bool { return p.Column == "" || strings.Contains(p.Column, "\n") }) {
+		if key.Search || slices.ContainsFunc(key.Parts, func(p schema.KeyPart) bool { return computed(p) || strings.Contains(p.Column, "\n") }) {
 			return nil
 		}
 		if !key.Unique {
@@ -62,12 +67,7 @@ func (h *hand) deferIndexes(term context.Context, t *table, p *plan, rows uint64
 	if !untouched || rows < leastToDefer || indexes == nil || !p.Ranged() {
 		return nil
 	}
-	var empty bool
-	err := h.readTarget(term, func(conn *db.Conn) error {
-		found, err := conn.Query(term, "SELECT 1 FROM "+db.Ident(target.Name.DB, target.Name.Table)+" LIMIT 1")
-		empty = len(found) == 0
-		return err
-	})
+	empty, err := h.targetIsEmpty(term, target.Name)
 	if err != nil || !empty {
 		return err
 	}
@@ -83,6 +83,15 @@ func (h *hand) deferIndexes(term context.Context, t *table, p *plan, rows uint64
 		return h.setDeferred(term, t, nil)
 	}
 	return err
+}
+
+func (h *hand) targetIsEmpty(ctx context.Context, name schema.Name) (empty bool, err error) {
+	err = h.readTarget(ctx, func(conn *db.Conn) error {
+		found, err := conn.Query(ctx, "SELECT 1 FROM "+db.Ident(name.DB, name.Table)+" LIMIT 1")
+		empty = len(found) == 0
+		return err
+	})
+	return empty, err
 }
 
 // buildIndexes gives a table its deferred indexes back. It is not interrupted, since all of its work would be lost.

@@ -168,6 +168,9 @@ func (e *ending) checkPlan(ctx context.Context, t *table) error {
 		return cmp.Or(e.dropKeys(e.term, t), errReplans)
 	}
 	defer e.mu.Unlock()
+	if !slices.Contains(e.groups, t.group) {
+		return errReplans // a new MERGE table has tied it to others
+	}
 	if len(t.Stale) > 0 && (p.Whole() || p.Key != nil || !now.Layout.Equal(t.logged.Layout)) {
 		e.markStale(t, "")
 	}

@@ -34,13 +34,17 @@ func (c *Copier) Compare(ctx context.Context, names ...schema.Name) error {
 
 func (c *Copier) reopen(ctx context.Context, names []schema.Name, change func(*table)) error {
 	d := c.Dictionary.Dictionary()
+	unions, err := c.readUnions(ctx, d)
+	if err != nil {
+		return err
+	}
 	c.mu.Lock()
 	for _, name := range names {
-		if c.tables[name] == nil && d.Table(name) != nil {
+		if c.tables[name] == nil && mayBePending(d, unions, name) {
 			c.add(name, record{Equal: true})
 		}
 	}
-	c.regroup(d)
+	c.regroup(d, unions)
 	var tables []*table
 	for _, name := range names {
 		if t := c.tables[name]; t != nil && !t.blocked {

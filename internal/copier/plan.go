@@ -37,6 +37,9 @@ type plan struct {
 // unbounded reports that a slice may be of any size, so that its rows are written while the server waits to send more.
 func (p *plan) unbounded(s pair.Slice) bool { return !p.Ranged() && s.Keys == nil }
 
+// rowless reports that the table has no rows of its own, so that it counts as equal.
+func (p *plan) rowless() bool { return !p.Source.HoldsRows() }
+
 // way takes the rows that a SELECT returns to a writer.
 type way struct {
 	codec *rowimage.Codec
@@ -67,12 +70,26 @@ func (c *Copier) newPlan(ctx context.Context, source *schema.Table, kept partiti
 	if p.inserts, err = c.newWay(ctx, source, target, c.Versions.Source); err != nil {
 		return nil, err
 	}
-	p.Table, err = pair.New(source, target, kept, c.Versions)
-	return p, err
+	if p.Table, err = pair.New(source, target, kept, c.Versions); err != nil {
+		return nil, err
+	}
+	if isArchive(target) && p.Keeps() {
+		return nil, &fault.Error{Class: fault.NeedsPerson, Subject: name.String(), Next: "change the target's table to InnoDB, then start the job again",
+			Cause: "an ARCHIVE table can only be copied whole, which would lose the rows that it keeps"}
+	}
+	if p.rowless() || isArchive(source) || isArchive(target) {
+		whole := *p.Table
+		whole.Key, whole.Parts = nil, []*pair.Part{{}}
+		p.Table = &whole
+	}
+	return p, nil
 }
 
 // makePlan reads both tables, and lists the parts that are left to do.
 func (c *Copier) makePlan(term, ctx context.Context, h *hand, t *table) error {
+	if err := h.restoreArchive(term, t); err != nil {
+		return err
+	}
 	var source *schema.Table
 	var size pair.Size
 	err := h.source.Read(ctx, nil, func(ctx context.Context, conn *db.Conn) (err error) {

@@ -45,7 +45,7 @@ func (c *Copier) Statement(ctx context.Context, s *schema.Statement, apply func(
 				return err
 			}
 		}
-		if err := c.restoreIndexes(ctx, s, tables); err != nil {
+		if err := c.restoreTables(ctx, s, tables); err != nil {
 			return err
 		}
 		if err := apply(len(tables) > 0); err != nil {
@@ -58,15 +58,20 @@ func (c *Copier) Statement(ctx context.Context, s *schema.Statement, apply func(
 	})
 }
 
-// restoreIndexes makes tables as a statement expects them. Rotation does not mind a missing index.
-func (c *Copier) restoreIndexes(ctx context.Context, s *schema.Statement, tables []*table) error {
+// restoreTables makes tables as a statement expects them. Rotation does not mind a missing index.
+func (c *Copier) restoreTables(ctx context.Context, s *schema.Statement, tables []*table) error {
+	h := c.newHand()
+	defer h.close()
+	for _, t := range tables {
+		if err := h.restoreArchive(ctx, t); err != nil {
+			return err
+		}
+	}
 	if s.PartitionOnly && s.Exchange == (schema.Name{}) || slices.Contains([]schema.Kind{
 		schema.DropTable, schema.DropDatabase, schema.TruncateTable, schema.MaintainTable, schema.CreateTrigger,
 	}, s.Kind) {
 		return nil
 	}
-	h := c.newHand()
-	defer h.close()
 	for _, t := range tables {
 		if err := h.buildIndexes(ctx, t); err != nil {
 			return err
@@ -136,6 +141,9 @@ func (c *Copier) undo(s *schema.Statement) (restarts []restart) {
 	for _, name := range named(s) {
 		if t := c.tables[name]; t != nil {
 			tables = append(tables, t)
+			if s.Kind == schema.TruncateTable {
+				tables = append(tables, t.members...)
+			}
 		}
 	}
 	switch s.Kind {
@@ -210,7 +218,7 @@ func (t *table) partNames(names []string) (parts []string, plain bool) {
 
 // clearOutdated deletes rows that the source has changed since, so that an ALTER TABLE cannot fail on them.
 func (c *Copier) clearOutdated(ctx context.Context, r restart) error {
-	if r.logged == nil {
+	if r.logged == nil || !r.logged.HoldsRows() || isArchive(r.logged) {
 		return nil
 	}
 	h, name := c.newHand(), c.Filter.Target(r.name)
@@ -238,13 +246,18 @@ func (c *Copier) clearOutdated(ctx context.Context, r restart) error {
 }
 
 // followDictionary drops the tables that the source no longer has, adds those
-// that foreign keys tie to pending ones, and stores the result. Nobody is using a table whose group may change.
+// that are tied to pending ones, and stores the result. Nobody is using a table whose group may change.
 func (c *Copier) followDictionary(ctx context.Context) error {
 	if !c.Active() {
 		return nil
 	}
+	d := c.Dictionary.Dictionary()
+	unions, err := c.readUnions(ctx, d)
+	if err != nil {
+		return err
+	}
 	c.mu.Lock()
-	gone := c.regroup(c.Dictionary.Dictionary())
+	gone := c.regroup(d, unions)
 	c.wake()
 	c.mu.Unlock()
 	if err := c.Save(ctx); err != nil {
@@ -253,18 +266,11 @@ func (c *Copier) followDictionary(ctx context.Context) error {
 	return c.forget(ctx, gone)
 }
 
-func (c *Copier) regroup(d *schema.Dictionary) (gone []*table) {
-	tied := map[schema.Name][]schema.Name{}
-	for _, child := range d.Tables() {
-		for _, fk := range child.ForeignKeys {
-			if d.Table(fk.Parent) != nil {
-				tied[child.Name], tied[fk.Parent] = append(tied[child.Name], fk.Parent), append(tied[fk.Parent], child.Name)
-			}
-		}
-	}
+func (c *Copier) regroup(d *schema.Dictionary, unions map[schema.Name][]schema.Name) (gone []*table) {
+	tied := ties(d, unions)
 	placed := map[*table]bool{}
 	for _, t := range c.sorted() {
-		if d.Table(t.name) == nil {
+		if !mayBePending(d, unions, t.name) {
 			t.blocked, gone = true, append(gone, t)
 		} else if !placed[t] {
 			c.gather(t, tied, placed)
@@ -272,7 +278,10 @@ func (c *Copier) regroup(d *schema.Dictionary) (gone []*table) {
 	}
 	for t := range placed {
 		t.describe(d.Table(t.name))
-		t.kept, t.children = c.Dictionary.Kept(t.name), nil
+		t.kept, t.children, t.members = c.Dictionary.Kept(t.name), nil, nil
+		for _, name := range unions[t.name] {
+			t.members = append(t.members, c.tables[name])
+		}
 	}
 	for t := range placed {
 		for _, fk := range t.logged.ForeignKeys {
@@ -282,6 +291,31 @@ func (c *Copier) regroup(d *schema.Dictionary) (gone []*table) {
 		}
 	}
 	return gone
+}
+
+// mayBePending is false for a table that is gone, or that holds no rows and writes to no other.
+func mayBePending(d *schema.Dictionary, unions map[schema.Name][]schema.Name, name schema.Name) bool {
+	t := d.Table(name)
+	return t != nil && t.HoldsRows() || unions[name] != nil
+}
+
+// ties lists, in both directions, the tables that a foreign key or a MERGE table joins.
+func ties(d *schema.Dictionary, unions map[schema.Name][]schema.Name) map[schema.Name][]schema.Name {
+	tied := map[schema.Name][]schema.Name{}
+	tie := func(a, b schema.Name) {
+		if mayBePending(d, unions, b) {
+			tied[a], tied[b] = append(tied[a], b), append(tied[b], a)
+		}
+	}
+	for _, t := range d.Tables() {
+		for _, fk := range t.ForeignKeys {
+			tie(t.Name, fk.Parent)
+		}
+		for _, member := range unions[t.Name] {
+			tie(t.Name, member)
+		}
+	}
+	return tied
 }
 
 // gather makes a group of a table and all that are tied to it.

@@ -27,6 +27,8 @@ type record struct {
 	Stale map[string]bool `json:"stale,omitempty"`
 	// Deferred are the indexes that the target's table may lack until its parts are copied.
 	Deferred []index `json:"deferred,omitempty"`
+	// Emptying says that the target's ARCHIVE table may have another engine for the moment.
+	Emptying bool `json:"emptying,omitempty"`
 	// Rows have been passed, of about Estimate.
 	Rows     uint64 `json:"rows,omitempty"`
 	Estimate uint64 `json:"estimate,omitempty"`
@@ -48,7 +50,9 @@ func (r record) encode() json.RawMessage {
 }
 
 // restart has every part compared again. That covers all that was stale.
-func (r *record) restart() { *r = record{Own: r.Own, Deferred: r.Deferred, Estimate: r.Estimate} }
+func (r *record) restart() {
+	*r = record{Own: r.Own, Deferred: r.Deferred, Emptying: r.Emptying, Estimate: r.Estimate}
+}
 
 // redo has some parts compared again.
 func (r *record) redo(names ...string) {
@@ -107,6 +111,8 @@ type table struct {
 	// group is the tables that foreign keys tie it to, and itself. They go live together.
 	group    *group
 	children []child
+	// members are the tables whose rows a MERGE table shows.
+	members []*table
 
 	// dirty holds keys that are not yet stored, and syncing those that a round may clear.
 	dirty, syncing map[rowkey.Tuple]bool

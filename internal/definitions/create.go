@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -61,6 +60,15 @@ func Create(ctx context.Context, config CreateConfig, definitions []Definition) 
 		}
 	}
 	return c.restoreCollations(ctx)
+}
+
+// Missing returns those of the definitions that the target on conn lacks under the job's names.
+func Missing(ctx context.Context, conn *db.Conn, f *filter.Filter, definitions []Definition) ([]Definition, error) {
+	c := &creator{CreateConfig: CreateConfig{Filter: f}, conn: conn}
+	if err := c.survey(ctx); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(definitions), func(d Definition) bool { return c.present[c.onTarget(d)] }), nil
 }
 
 type creator struct {
@@ -145,6 +153,9 @@ func (c *creator) create(ctx context.Context, d Definition) error {
 			return nil
 		}
 	}
+	if d.Inexact != "" {
+		return d.Refusal()
+	}
 	parsed := d.parse(c.Session)
 	s, err := c.forTarget(d, parsed)
 	if s == nil {
@@ -160,7 +171,6 @@ func (c *creator) create(ctx context.Context, d Definition) error {
 	if d.Keyword == database {
 		c.collations[to.name.DB] = d.DatabaseCollation
 	}
-	c.warnOfLostMembers(d)
 	return nil
 }
 
@@ -180,6 +190,12 @@ func (c *creator) forTarget(d Definition, parsed *schema.Statement) (*once.State
 	s := &once.Statement{SQL: decision.SQL, Parsed: &under, Session: d.session(c.Session)}
 	s.Session.Time = time.Now()
 	return s, nil
+}
+
+// Refusal is the error for an Inexact definition of an object that the target lacks.
+func (d Definition) Refusal() error {
+	return &fault.Error{Class: fault.Precondition, Subject: d.Object.String(), Cause: "the source cannot show " + d.Inexact + " exactly",
+		Next: "create it on the target by hand, from the statement that made it, and start again; or leave it out with --exclude"}
 }
 
 const byHand = "create it on the target by hand, and start again; or run partwise forget, and start with an --exclude for it"
@@ -212,14 +228,16 @@ func (c *creator) send(ctx context.Context, s once.Statement) error {
 	if err != nil {
 		return err
 	}
-	_, err = conn.Exec(ctx, string(s.SQL))
+	_, err = once.Send(ctx, conn, s, c.Logger)
 	switch db.Code(err) {
 	case mysql.ER_DB_CREATE_EXISTS, mysql.ER_SP_ALREADY_EXISTS, mysql.ER_TRG_ALREADY_EXISTS, mysql.ER_EVENT_ALREADY_EXISTS:
 		return nil // under a spelling that the target takes for the same
 	case mysql.ER_ILLEGAL_HA, mysql.ER_ILLEGAL_HA_CREATE_OPTION, mysql.ER_TOO_BIG_ROWSIZE:
 		// The source may have taken the table with a warning.
-		if conn.ExecAll(ctx, "SET SESSION innodb_strict_mode = OFF", string(s.SQL)) == nil {
-			return nil
+		if conn.ExecAll(ctx, "SET SESSION innodb_strict_mode = OFF") == nil {
+			if _, again := once.Send(ctx, conn, s, c.Logger); again == nil {
+				return nil
+			}
 		}
 	}
 	return err
@@ -237,14 +255,22 @@ func (c *creator) sendOwn(ctx context.Context, d Definition, sql string) error {
 		Next: cmp.Or(once.Precondition(err, s.Parsed, new(filter.Filter), c.account), byHand)}
 }
 
-// explain gives a refusal its next step, or passes over a view that cannot be had.
+// explain gives a refusal its next step, or passes over an object that holds no rows and cannot be had.
 func (c *creator) explain(ctx context.Context, d Definition, parsed *schema.Statement, err error) error {
 	if ctx.Err() != nil || fault.Transient(err) || db.Code(err) == 0 {
 		return errors.Join(context.Cause(ctx), fmt.Errorf("creating %s: %w", d.Object, err))
 	}
-	if d.Keyword == view && c.lacksItsGround(parsed, err) {
+	switch t := c.Dictionary.Get(d.Object).Table; {
+	case d.Keyword == view && (c.lacksItsGround(parsed, err) || d.Invalid && !fault.Denied(err)):
 		c.leftOut[d.Object.Name] = true
 		c.Logger.Warn("view not created, since it is broken on the source or uses something that is not replayed", "view", d.Object.Name, "error", err)
+		return nil
+	case d.Keyword == trigger && db.Code(err) == mysql.ER_BAD_FIELD_ERROR:
+		c.Logger.Warn("trigger not created, since it names a column that its table no longer has", "trigger", d.Object.Name, "table", d.Table, "error", err)
+		return nil
+	case t != nil && t.Engine == "FEDERATED" && !fault.Denied(err):
+		// The server's words may hold the connection's password.
+		c.Logger.Warn("FEDERATED table not created, since the target lacks the engine or the server that it names", "table", d.Object.Name, "error", db.Code(err))
 		return nil
 	}
 	next := cmp.Or(once.Precondition(err, parsed, c.Filter, c.account), byHand)
@@ -262,19 +288,4 @@ func (c *creator) lacksItsGround(view *schema.Statement, err error) bool {
 	}
 	// An account without privileges on a table is not told that it is missing.
 	return slices.ContainsFunc(view.References, func(used schema.Name) bool { return c.leftOut[used] || !c.Filter.Admits(used) })
-}
-
-// warnOfLostMembers tells of the one loss in SHOW CREATE TABLE that changes what a column can hold.
-func (c *creator) warnOfLostMembers(d Definition) {
-	t := c.Dictionary.Get(d.Object).Table
-	if t == nil {
-		return
-	}
-	for _, column := range t.Columns {
-		wide := slices.Contains([]string{"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"}, column.Charset)
-		if wide && strings.Contains(strings.Join(column.Values, ""), "?") {
-			c.Logger.Warn("an ENUM or SET member was created with a question mark, which is also how MySQL shows an emoji there; "+
-				"if it is one, create the table on the target by hand and copy again", "table", t.Name, "column", column.Name)
-		}
-	}
 }

@@ -26,6 +26,11 @@ type Definition struct {
 	TimeZone            string `json:"time_zone,omitempty"`
 	// DatabaseCollation is a database's default or, for a stored program, what that was when the program was created.
 	DatabaseCollation string `json:"database_collation,omitempty"`
+
+	// Inexact names what SQL may have wrong, since the server cannot print it. Such an object is not created.
+	Inexact string `json:"inexact,omitempty"`
+	// Invalid marks a view that does not work on its own server.
+	Invalid bool `json:"invalid,omitempty"`
 }
 
 // Set is a source's definitions.
@@ -39,6 +44,8 @@ type Set struct {
 	Hidden []string
 	// Unread lists the objects that the account sees and may not read. Only a Tolerant reader returns any.
 	Unread []Unread
+	// Broken lists the objects that the server itself cannot read, and so has no definition for.
+	Broken []Listed
 }
 
 // Unread is an object whose definition is withheld, and the GRANT that would show it.

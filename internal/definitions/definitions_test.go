@@ -104,10 +104,11 @@ func (r *rig) copy() *definitions.Set {
 	return set
 }
 
+func (r *rig) dialSource(ctx context.Context) (schema.Conn, error) { return r.from.Dial(ctx) }
+
 func (r *rig) requireAsLoaded(set *definitions.Set) {
 	r.Helper()
-	loaded, _, err := schema.Load(r.Context(), schema.LoadConfig{
-		Dial: func(ctx context.Context) (schema.Conn, error) { return r.from.Dial(ctx) }, Admits: r.filter.Admits})
+	loaded, _, err := schema.Load(r.Context(), schema.LoadConfig{Dial: r.dialSource, Admits: r.filter.Admits})
 	if err != nil {
 		r.Fatal(err)
 	}

@@ -8,7 +8,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/filter"
 	"github.com/partwise/partwise/schema"
 )
@@ -24,32 +27,31 @@ type listed struct {
 	encrypted bool
 	// definer and comment belong to a stored program.
 	definer, comment string
+	// invalid marks a view that does not work.
+	invalid bool
 }
 
 // listing yields a keyword, a database, a name and three details for every object.
 var listing = []string{
 	"SELECT 'DATABASE', SCHEMA_NAME, '', DEFAULT_COLLATION_NAME /*!80016 , DEFAULT_ENCRYPTION */, '', '' FROM information_schema.SCHEMATA",
-	"SELECT IF(TABLE_TYPE = 'VIEW', 'VIEW', 'TABLE'), TABLE_SCHEMA, TABLE_NAME, '', '', '' FROM information_schema.TABLES",
+	"SELECT IF(TABLE_TYPE = 'VIEW', 'VIEW', 'TABLE'), TABLE_SCHEMA, TABLE_NAME, IF(TABLE_TYPE = 'VIEW', TABLE_COMMENT, ''), '', '' FROM information_schema.TABLES",
 	"SELECT ROUTINE_TYPE, ROUTINE_SCHEMA, ROUTINE_NAME, DEFINER, ROUTINE_COMMENT, '' FROM information_schema.ROUTINES",
 	"SELECT 'TRIGGER', TRIGGER_SCHEMA, TRIGGER_NAME, DEFINER, EVENT_OBJECT_TABLE, ACTION_ORDER FROM information_schema.TRIGGERS",
 	"SELECT 'EVENT', EVENT_SCHEMA, EVENT_NAME, DEFINER, EVENT_COMMENT, '' FROM information_schema.EVENTS",
 }
 
-const (
-	firstWithLibraries = 90200
-	libraryListing     = "SELECT 'LIBRARY', LIBRARY_SCHEMA, LIBRARY_NAME, '', '', '' FROM information_schema.LIBRARIES"
-)
+// libraryListing fails on a server before 9.2.
+const libraryListing = "SELECT 'LIBRARY', LIBRARY_SCHEMA, LIBRARY_NAME, '', '', '' FROM information_schema.LIBRARIES"
 
 // list returns all objects that the account sees, in the order in which to
 // create them. server gives the Version and LowerCaseNames.
 func list(ctx context.Context, conn *db.Conn, server schema.Session) (objects []listed, err error) {
-	queries := listing
-	if server.Version >= firstWithLibraries {
-		queries = append(slices.Clip(queries), libraryListing)
-	}
-	for _, query := range queries {
+	for _, query := range append(slices.Clip(listing), libraryListing) {
 		rows, err := conn.Query(ctx, query)
-		if err != nil {
+		// An account without privileges on all databases is told that it may not read it.
+		if query == libraryListing && (db.Code(err) == mysql.ER_UNKNOWN_TABLE || db.Code(err) == mysql.ER_NO_SUCH_TABLE || fault.Denied(err)) {
+			continue
+		} else if err != nil {
 			return nil, fmt.Errorf("listing definitions: %w", err)
 		}
 		for _, row := range rows {
@@ -71,6 +73,8 @@ func describe(k key, server schema.Session, details ...string) listed {
 	switch k.keyword {
 	case database:
 		o.collation, o.encrypted = canonical(details[0]), details[1] == "YES"
+	case view:
+		o.invalid = details[0] != "VIEW"
 	case trigger:
 		o.definer, o.table = details[0], stored(key{table, schema.Name{DB: k.name.DB, Table: details[1]}}, server).name
 		o.rank, _ = strconv.Atoi(details[2]) // the server's own number

@@ -24,6 +24,9 @@ type Config struct {
 	Admits func(schema.Object) bool
 	// Session gives the source's Version and LowerCaseNames.
 	Session schema.Session
+	// ByName, if not nil, reports whether all that is wanted of a database is tables that are named one by one.
+	// Set.Hidden then says nothing of its other objects.
+	ByName func(database string) bool
 	// Tolerant has Read go on past an object that the account may not read.
 	Tolerant bool
 }
@@ -96,22 +99,28 @@ func (r *Reader) Read(ctx context.Context) (*Set, error) {
 		}
 		return !r.config.Admits(o.object())
 	})
-	denied, err := r.fetch(ctx, slices.DeleteFunc(slices.Clone(objects), func(o listed) bool {
+	failures, err := r.fetch(ctx, slices.DeleteFunc(slices.Clone(objects), func(o listed) bool {
 		_, cached := r.cache[o.key]
 		return cached || o.keyword == database
 	}))
 	if err != nil {
 		return nil, err
 	}
-	unread := make([]Unread, len(denied))
-	for i, o := range denied {
-		unread[i] = Unread{o.public(), r.grantFor(o, held)}
-	}
-	if len(unread) > 0 && !r.config.Tolerant {
-		return nil, refusal(unread)
-	}
 	set := r.assemble(objects)
-	set.Hidden, set.Unread = r.hidden(objects, held), unread
+	for _, o := range objects {
+		if err := failures[o.key]; isDenied(err) {
+			set.Unread = append(set.Unread, Unread{o.public(), r.grantFor(o, held)})
+		} else if err != nil && broken(o, err) {
+			set.Broken = append(set.Broken, o.public())
+			if o.keyword == view {
+				set.Dictionary.Put(schema.Entry{View: &schema.View{Name: o.name}})
+			}
+		}
+	}
+	if len(set.Unread) > 0 && !r.config.Tolerant {
+		return nil, refusal(set.Unread)
+	}
+	set.Hidden = r.hidden(objects, held)
 	return set, nil
 }
 
@@ -121,8 +130,8 @@ func (r *Reader) dial(ctx context.Context) (*db.Conn, error) {
 		" character_set_results = binary /*!80030 , show_gipk_in_create_table_and_information_schema = ON */").Dial(ctx)
 }
 
-// fetch reads objects into the cache, and returns those that the account may not read.
-func (r *Reader) fetch(ctx context.Context, objects []listed) (denied []listed, err error) {
+// fetch reads objects into the cache, and returns the errors of those that are gone, withheld or broken.
+func (r *Reader) fetch(ctx context.Context, objects []listed) (map[key]error, error) {
 	const connections, leastEach = 4, 16
 	readings, failures := make([]reading, len(objects)), make([]error, len(objects))
 	var next atomic.Int64
@@ -136,7 +145,7 @@ func (r *Reader) fetch(ctx context.Context, objects []listed) (denied []listed, 
 			defer conn.Close()
 			for i := int(next.Add(1)) - 1; i < len(objects); i = int(next.Add(1)) - 1 {
 				readings[i], failures[i] = r.show(ctx, conn, objects[i])
-				if err := failures[i]; err != nil && !vanished(err) && !isDenied(err) {
+				if err := failures[i]; err != nil && !vanished(err) && !isDenied(err) && !broken(objects[i], err) {
 					return fmt.Errorf("reading the source's %s: %w", objects[i].object(), err)
 				}
 			}
@@ -146,14 +155,15 @@ func (r *Reader) fetch(ctx context.Context, objects []listed) (denied []listed, 
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	failed := map[key]error{}
 	for i, o := range objects {
 		if failures[i] == nil {
 			r.cache[o.key] = readings[i]
-		} else if isDenied(failures[i]) {
-			denied = append(denied, o)
+		} else {
+			failed[o.key] = failures[i]
 		}
 	}
-	return denied, nil
+	return failed, nil
 }
 
 func isDenied(err error) bool { return fault.Denied(err) || errors.Is(err, errWithheld) }
@@ -238,7 +248,7 @@ func (r *Reader) hidden(objects []listed, held *grants.Set) (notes []string) {
 		switch {
 		case o.keyword == table:
 			need("triggers", "TRIGGER", o.name)
-		case o.keyword != database:
+		case o.keyword != database, r.config.ByName != nil && r.config.ByName(o.name.DB):
 		default:
 			need("tables", "SELECT", o.name)
 			need("events", "EVENT", o.name)
@@ -249,7 +259,7 @@ func (r *Reader) hidden(objects []listed, held *grants.Set) (notes []string) {
 		}
 	}
 	for _, kind := range slices.Sorted(maps.Keys(fixes)) {
-		notes = append(notes, fmt.Sprintf("the source may have %s that its account cannot see, and those are not copied; on the source, %s",
+		notes = append(notes, fmt.Sprintf("the source may have %s that its account cannot see; on the source, %s",
 			kind, strings.Join(slices.Compact(fixes[kind]), "; ")))
 	}
 	return notes

@@ -13,6 +13,7 @@ import (
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/schema"
 )
 
@@ -26,8 +27,17 @@ func vanished(err error) bool {
 	}, db.Code(err))
 }
 
+// broken reports whether SHOW CREATE failed because the server cannot use the object itself. None of them holds rows.
+func broken(o listed, err error) bool {
+	code := db.Code(err)
+	return o.invalid && code != 0 && !fault.Transient(err) && !isDenied(err) || code == mysql.ER_WRONG_MRG_TABLE ||
+		o.keyword != table && (code == mysql.ER_SP_PROC_TABLE_CORRUPT || code == mysql.ER_PARSE_ERROR)
+}
+
 // lenientMode takes back whatever SHOW CREATE prints for a table or a view, but no other engine.
 var lenientMode = schema.ParseSQLMode("NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION")
+
+var noBackslashEscapes = schema.ParseSQLMode("NO_BACKSLASH_ESCAPES")
 
 // plain is a definition in UTF-8 that depends on nothing in its creator's session.
 func plain(k key, sql string) Definition {
@@ -60,7 +70,7 @@ var shownColumns = map[string][]string{
 
 func (r *Reader) show(ctx context.Context, conn *db.Conn, o listed) (reading, error) {
 	if o.keyword == table {
-		return showTable(ctx, conn, o.key)
+		return r.showTable(ctx, conn, o.key)
 	}
 	rows, err := conn.Query(ctx, "SHOW CREATE "+o.keyword+" "+o.sql())
 	if err != nil {
@@ -83,7 +93,14 @@ func (r *Reader) show(ctx context.Context, conn *db.Conn, o listed) (reading, er
 	d.Table, d.TimeZone, d.DatabaseCollation = o.table, cmp.Or(shown["zone"], d.TimeZone), canonical(shown["database"])
 	d.ClientCollation = cmp.Or(r.collations[canonical(shown["client"])], d.ClientCollation)
 	d.ConnectionCollation = cmp.Or(r.collations[canonical(shown["connection"])], d.ConnectionCollation)
-	err = d.transcode(ctx, conn, o)
+	d.Invalid = o.invalid
+	comment := quoteComment(o.comment)
+	if o.comment != "" && d.SQLMode&noBackslashEscapes != 0 {
+		// The server escapes a comment whatever the mode under which the statement is to be read.
+		unescaped := strings.ReplaceAll(o.comment, "'", "''")
+		d.SQL, comment = []byte(strings.Replace(shown["sql"], " COMMENT '"+comment+"'", " COMMENT '"+unescaped+"'", 1)), unescaped
+	}
+	err = d.transcode(ctx, conn, o, comment)
 	return reading{Definition: d}, err
 }
 
@@ -93,7 +110,7 @@ var quoteComment = strings.NewReplacer("\x00", `\0`, "\n", `\n`, "\r", `\r`, `\`
 // transcode brings SQL wholly into the client's character set, and fills in
 // UTF8. A server prints a stored program's body as the client sent it, but the
 // names and the comment around it in UTF-8.
-func (d *Definition) transcode(ctx context.Context, conn *db.Conn, o listed) error {
+func (d *Definition) transcode(ctx context.Context, conn *db.Conn, o listed, comment string) error {
 	charset, sql := binlog.Charset(d.ClientCollation), string(d.SQL)
 	if isASCII(sql) || charset == "binary" || strings.HasPrefix(charset, "utf8") {
 		return nil
@@ -103,13 +120,16 @@ func (d *Definition) transcode(ctx context.Context, conn *db.Conn, o listed) err
 	}
 	user := o.definer[:max(strings.LastIndexByte(o.definer, '@'), 0)]
 	quoteName := strings.NewReplacer("`", "``").Replace
-	for _, part := range []string{quoteName(user), quoteName(o.name.Table), quoteName(o.table.Table), quoteComment(o.comment)} {
+	for _, part := range []string{quoteName(user), quoteName(o.name.Table), quoteName(o.table.Table), comment} {
 		if isASCII(part) {
 			continue
 		}
 		encoded, err := convert(part, "utf8mb4", charset)
 		if err != nil {
 			return err
+		}
+		if strings.Count(encoded, "?") > strings.Count(part, "?") {
+			d.Inexact = "a name or comment that its character set " + charset + " cannot hold"
 		}
 		sql = strings.Replace(sql, part, encoded, 1)
 	}

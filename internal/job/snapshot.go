@@ -1,18 +1,22 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/barrier"
+	"github.com/partwise/partwise/internal/check"
 	"github.com/partwise/partwise/internal/copier"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/definitions"
 	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/filter"
 	"github.com/partwise/partwise/internal/gate"
 	"github.com/partwise/partwise/internal/progress"
 	"github.com/partwise/partwise/internal/seed"
@@ -71,7 +75,7 @@ func (j *Job) capture(ctx context.Context, env Env, admits func(schema.Name) boo
 		}
 		return admits(schema.Name{DB: o.Name.DB})
 	}
-	reader := definitions.NewReader(definitions.Config{Source: env.Source, Session: j.Session(), Admits: func(o schema.Object) bool {
+	reader := definitions.NewReader(definitions.Config{Source: env.Source, Session: j.Session(), ByName: j.byName, Admits: func(o schema.Object) bool {
 		// A new table's database may be one that the job has.
 		return wanted(o) || o.Type == schema.DatabaseObject && j.Filter.Admits(o.Name)
 	}})
@@ -138,10 +142,42 @@ func (j *Job) eachStatement(ctx context.Context, server db.Server, info source.I
 	})
 }
 
+// uncopyable finds the objects that a snapshot would miss or get wrong.
+func (j *Job) uncopyable(ctx context.Context, env Env, s snapshot) (findings []check.Finding, _ error) {
+	for _, hidden := range s.Hidden {
+		cause, next, _ := strings.Cut(hidden, "; ")
+		findings = append(findings, check.Finding{Kind: check.MissingGrant, Cause: cause + ", and a snapshot would leave them out", Next: next})
+	}
+	inexact := slices.DeleteFunc(slices.Clone(s.Definitions), func(d definitions.Definition) bool { return d.Inexact == "" })
+	if len(inexact) == 0 {
+		return findings, nil
+	}
+	conn, err := env.Target.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	inexact, err = definitions.Missing(ctx, conn, j.Filter, inexact)
+	for _, d := range inexact {
+		findings = append(findings, check.Of(check.UnwritableColumns, d.Refusal()))
+	}
+	return findings, err
+}
+
+// byName reports whether the filter takes only tables of a database that it names one by one.
+func (j *Job) byName(database string) bool {
+	includes := slices.DeleteFunc(j.Filter.Named(), func(n filter.Named) bool { return n.Flag != "--include" })
+	return len(includes) > 0 && !slices.ContainsFunc(includes, func(n filter.Named) bool { return n.MatchDatabase(database) && n.Literal().Table == "" })
+}
+
 // prepare refuses a snapshot that would go wrong, and returns what starts it.
 func (j *Job) prepare(ctx context.Context, env Env, s snapshot) (func(*state.Tx), error) {
-	for _, hidden := range s.Hidden {
-		env.Logger.WarnContext(ctx, hidden)
+	findings, err := j.uncopyable(ctx, env, s)
+	if err = cmp.Or(err, check.Refusal(findings)); err != nil {
+		return nil, err
+	}
+	for _, o := range s.Broken {
+		env.Logger.WarnContext(ctx, "not copied, since the source itself cannot read its definition", "object", o.Object.String())
 	}
 	seeded := &seed.Result{Dictionary: s.Dictionary}
 	env.snapshot = true
@@ -180,7 +216,15 @@ func (j *Job) CreateDefinitions(ctx context.Context, env Env, dictionary *schema
 	if env.Cache.InvalidateAll(); err != nil {
 		return err
 	}
-	return env.Store.Update(ctx, nil, func(tx *state.Tx) error { tx.DeleteNote(noteDefinitions); return nil })
+	accept, err := j.acceptCopied(ctx, env, list, dictionary)
+	if err != nil {
+		return err
+	}
+	return env.Store.Update(ctx, nil, func(tx *state.Tx) error {
+		tx.DeleteNote(noteDefinitions)
+		accept(tx)
+		return nil
+	})
 }
 
 // Widening reports that the run asks for more tables than the job has.

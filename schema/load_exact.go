@@ -1,0 +1,356 @@
+package schema
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+)
+
+// SHOW CREATE TABLE passes its text through utf8mb3, which turns emoji and binary bytes
+// into "?", and it cuts a FLOAT to six digits. The queries here get the true values with
+// no privilege but SELECT, and write nothing.
+
+// ExactDefinition returns the Definition of a table that LoadTable has read, with the
+// members, defaults and expressions that SHOW CREATE TABLE misprints put right. inexact
+// names those that the server does not tell. version is the server's, as in Session.
+func ExactDefinition(ctx context.Context, q Querier, t *Table, version int) (text string, inexact []string, err error) {
+	c := newCorrector(q, t.Name, t.Definition, Session{Version: version})
+	for _, correct := range []func(context.Context) error{c.members, c.defaults, c.expressions, c.bounds} {
+		if err := correct(ctx); err != nil {
+			return "", nil, fmt.Errorf("reading the exact definition of %s: %w", t.Name, err)
+		}
+	}
+	return c.String(), c.inexact, nil
+}
+
+// corrector collects replacements for parts of a SHOW CREATE TABLE.
+type corrector struct {
+	q       Querier
+	table   Name
+	text    string
+	session Session
+	// items are the columns, keys and constraints.
+	items        [][]token
+	replacements []replacement
+	inexact      []string
+}
+
+type replacement struct {
+	start, end int
+	text       string
+}
+
+func newCorrector(q Querier, table Name, text string, session Session) *corrector {
+	tokens := lex(text, session, nil)
+	c := &corrector{q: q, table: table, text: text, session: session}
+	if open := slices.IndexFunc(tokens, func(t token) bool { return t.is("(") }); open >= 0 {
+		c.items = splitList(tokens[open:])
+	}
+	return c
+}
+
+// splitList returns the items of the list in parentheses that tokens begin with. None is empty.
+func splitList(tokens []token) (items [][]token) {
+	for i, start, depth := 0, 1, 0; i < len(tokens); i++ {
+		if t := tokens[i]; t.is("(") {
+			depth++
+		} else if t.is(")") {
+			depth--
+		}
+		if depth == 0 || depth == 1 && tokens[i].is(",") {
+			if i > start {
+				items = append(items, tokens[start:i])
+			}
+			start = i + 1
+		}
+		if depth == 0 {
+			break
+		}
+	}
+	return items
+}
+
+// after returns what follows a word that stands outside all parentheses, or nil.
+func after(tokens []token, word string) []token {
+	depth := 0
+	for i, t := range tokens {
+		switch {
+		case t.is("("):
+			depth++
+		case t.is(")"):
+			depth--
+		case depth == 0 && t.is(word) && i+1 < len(tokens):
+			return tokens[i+1:]
+		}
+	}
+	return nil
+}
+
+// inParentheses returns the one expression in the parentheses that tokens begin with, or nil.
+func inParentheses(tokens []token) []token {
+	if len(tokens) > 0 && tokens[0].is("(") {
+		if items := splitList(tokens); len(items) == 1 {
+			return items[0]
+		}
+	}
+	return nil
+}
+
+func (c *corrector) shown(tokens []token) string {
+	return c.text[tokens[0].start:tokens[len(tokens)-1].end]
+}
+
+func (c *corrector) replace(tokens []token, text string) {
+	c.replacements = append(c.replacements, replacement{tokens[0].start, tokens[len(tokens)-1].end, text})
+}
+
+// String returns the text with the replacements.
+func (c *corrector) String() string { return replaced(c.text, c.replacements) }
+
+func replaced(text string, replacements []replacement) string {
+	slices.SortFunc(replacements, func(a, b replacement) int { return a.start - b.start })
+	var out strings.Builder
+	done := 0
+	for _, r := range replacements {
+		out.WriteString(text[done:r.start] + r.text)
+		done = r.end
+	}
+	return out.String() + text[done:]
+}
+
+// columns returns the items that begin with a name and a type.
+func (c *corrector) columns() [][]token {
+	return slices.DeleteFunc(slices.Clone(c.items), func(item []token) bool { return len(item) < 2 || item[0].kind != nameToken })
+}
+
+// ask returns no rows if the account may not read the table, the table has changed since, or the server gave up.
+func (c *corrector) ask(ctx context.Context, query string) ([][]sql.NullString, error) {
+	const timedOut = 3024
+	rows, err := c.q.Query(ctx, query)
+	if refusedWith(err, mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR, mysql.ER_NO_SUCH_TABLE,
+		mysql.ER_BAD_DB_ERROR, mysql.ER_BAD_FIELD_ERROR, mysql.ER_NO_DEFAULT_FOR_FIELD, timedOut) {
+		return nil, nil
+	}
+	return rows, err
+}
+
+// doubtful reports whether printed text may differ from what it stands for.
+func doubtful(text string) bool { return strings.Contains(text, "?") || !isASCII(text) }
+
+func isBinaryColumn(column []token) bool {
+	charset := after(column[2:], "SET")
+	return len(charset) > 0 && charset[0].is("binary")
+}
+
+var quoteString = strings.NewReplacer("\x00", `\0`, "\n", `\n`, "\r", `\r`, `\`, `\\`, "'", "''")
+
+// members corrects the members of ENUM and SET columns.
+func (c *corrector) members(ctx context.Context) error {
+	for _, column := range c.columns() {
+		if !column[1].isAny("enum", "set") {
+			continue
+		}
+		members, binary := splitList(column[2:]), isBinaryColumn(column)
+		var numbers []uint64
+		for i, member := range members {
+			// A binary member may also be printed as faulty hex, or by 5.7 only up to a zero byte.
+			if strings.Contains(member[0].text, "?") || binary && (len(member) > 1 || member[0].text == "") {
+				numbers = append(numbers, uint64(i))
+			}
+		}
+		if numbers == nil {
+			continue
+		}
+		values, err := c.askMembers(ctx, column, numbers)
+		if err != nil {
+			return err
+		}
+		if len(values) < len(numbers) {
+			c.inexact = append(c.inexact, "the members of column "+display(column[0].text))
+		}
+		for i, value := range values {
+			if binary && !isASCII(value) {
+				c.replace(members[i], fmt.Sprintf("x'%x'", value))
+			} else {
+				c.replace(members[i], "'"+quoteString.Replace(value)+"'")
+			}
+		}
+	}
+	return nil
+}
+
+// askMembers returns what it can find of the members at these places, counted from 0: in UTF-8, or as bytes for a binary column.
+func (c *corrector) askMembers(ctx context.Context, column []token, places []uint64) (map[uint64]string, error) {
+	name, number, value := backquoted(column[0].text), "n + 1", "CONVERT(v USING utf8mb4)"
+	if column[1].is("set") {
+		number = "1 << n"
+	}
+	if isBinaryColumn(column) {
+		value = "v"
+	}
+	// A recursive query's column has the type of its first part, which stays an ENUM or SET
+	// if it is joined only with NULL. The numbers that the second part stores there become members.
+	queries := []string{fmt.Sprintf("WITH RECURSIVE members (v, n) AS (SELECT NULL, 0 UNION ALL (SELECT %s, 100000 FROM %s WHERE FALSE)"+
+		" UNION ALL SELECT %s, n + 1 FROM members WHERE n <= %d) SELECT /*+ SET_VAR(cte_max_recursion_depth = 100000) */ n - 1, HEX(%s)"+
+		" FROM members WHERE n > 0 LIMIT 100000", name, c.table.sql(), number, places[len(places)-1], value)}
+	if !c.session.atLeast(80000) {
+		// Before 8.0 a member shows only in a row that has it and no other.
+		queries = nil
+		for _, n := range places {
+			queries = append(queries, fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(2000) */ n, HEX(%s) FROM (SELECT %s AS v, %d AS n FROM %s) AS members"+
+				" WHERE v + 0 = %s LIMIT 1", value, name, n, c.table.sql(), number))
+		}
+	}
+	values := map[uint64]string{}
+	for _, query := range queries {
+		rows, err := c.ask(ctx, query)
+		if err != nil || len(rows) == 0 {
+			return values, err
+		}
+		for _, row := range rows {
+			n, errNumber := strconv.ParseUint(row[0].String, 10, 64)
+			member, errMember := hex.DecodeString(row[1].String)
+			if err := errors.Join(errNumber, errMember); err != nil {
+				return nil, err
+			}
+			if _, wanted := slices.BinarySearch(places, n); wanted {
+				values[n] = string(member)
+			}
+		}
+	}
+	return values, nil
+}
+
+// defaults corrects the defaults that are literals. One that is printed in hex is right.
+func (c *corrector) defaults(ctx context.Context) error {
+	for _, column := range c.columns() {
+		value := after(column[2:], "DEFAULT")
+		if value == nil || value[0].kind != stringToken {
+			continue
+		}
+		var exact string
+		switch {
+		case column[1].is("float") && !column[2].is("(") && value[0].text != "0":
+			exact = "DEFAULT(v) + 0e0"
+		case doubtful(value[0].text) || isBinaryColumn(column):
+			// CONCAT gives the printed text the column's character set.
+			exact = fmt.Sprintf("IF(HEX(DEFAULT(v)) = HEX(CONCAT(LEFT(DEFAULT(v), 0), %s)) OR HEX(DEFAULT(v)) = '', '', CONCAT('0x', HEX(DEFAULT(v))))", literal(value[0].text))
+		default:
+			continue
+		}
+		// The table may be empty, and a row that an outer join makes up has no defaults until LIMIT has it stored.
+		rows, err := c.ask(ctx, fmt.Sprintf("SELECT %s FROM (SELECT t.%s AS v FROM (SELECT 1) AS one LEFT JOIN %s AS t ON FALSE LIMIT 1) AS stored_row",
+			exact, backquoted(column[0].text), c.table.sql()))
+		switch {
+		case err != nil:
+			return err
+		case len(rows) == 0 || !rows[0][0].Valid:
+			c.inexact = append(c.inexact, "the default of column "+display(column[0].text))
+		case rows[0][0].String != "":
+			c.replace(value[:1], rows[0][0].String)
+		}
+	}
+	return nil
+}
+
+// expression is where an expression is printed, and the query for its stored text, which gives it in row rank.
+type expression struct {
+	tokens      []token
+	what, query string
+	rank        int
+}
+
+func (c *corrector) findExpressions() (found []expression) {
+	// Plain literals let the server look the table up.
+	quote := func(text string) string { return "'" + quoteString.Replace(text) + "'" }
+	ofTable := " WHERE TABLE_SCHEMA = " + quote(c.table.DB) + " AND TABLE_NAME = " + quote(c.table.Table)
+	for _, item := range c.items {
+		at := slices.IndexFunc(item, func(t token) bool { return t.kind == nameToken })
+		if at < 0 {
+			continue
+		}
+		name, rest := item[at].text, item[at+1:]
+		switch {
+		case at == 0:
+			from := " FROM information_schema.COLUMNS" + ofTable + " AND HEX(COLUMN_NAME) = HEX(" + literal(name) + ")"
+			found = append(found,
+				expression{inParentheses(after(rest, "AS")), "the expression of column " + display(name), "SELECT GENERATION_EXPRESSION" + from, 0},
+				expression{inParentheses(after(rest, "DEFAULT")), "the default of column " + display(name), "SELECT COLUMN_DEFAULT" + from, 0})
+		case item[0].is("CONSTRAINT"):
+			found = append(found, expression{inParentheses(after(rest, "CHECK")), "constraint " + display(name),
+				"SELECT CHECK_CLAUSE FROM information_schema.CHECK_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = " + quote(c.table.DB) +
+					" AND HEX(CONSTRAINT_NAME) = HEX(" + literal(name) + ")", 0})
+		case at <= 2 && item[at-1].is("KEY"):
+			for rank, part := range splitList(rest) {
+				found = append(found, expression{inParentheses(part), "index " + display(name), "SELECT EXPRESSION FROM information_schema.STATISTICS" +
+					ofTable + " AND HEX(INDEX_NAME) = HEX(" + literal(name) + ") ORDER BY SEQ_IN_INDEX", rank})
+			}
+		}
+	}
+	return slices.DeleteFunc(found, func(e expression) bool { return e.tokens == nil || !doubtful(c.shown(e.tokens)) })
+}
+
+// expressions corrects generated columns, defaults that are expressions, CHECK constraints and functional indexes.
+func (c *corrector) expressions(ctx context.Context) error {
+	for _, e := range c.findExpressions() {
+		rows, err := c.ask(ctx, e.query)
+		switch {
+		case err != nil:
+			return err
+		case len(rows) <= e.rank || rows[e.rank][0].String == "":
+			c.inexact = append(c.inexact, e.what)
+		case c.session.atLeast(80000):
+			c.replace(e.tokens, storedExpression(rows[e.rank][0].String))
+		case rows[0][0].String != c.shown(e.tokens):
+			// Before 8.0 the listing ends at the first byte that cannot be printed.
+			c.inexact = append(c.inexact, e.what)
+		}
+	}
+	return nil
+}
+
+// storedExpression undoes what information_schema does to an expression: it shows each byte as a character, and escapes it all once more.
+func storedExpression(listed string) string {
+	escapes := map[rune]string{'0': "\x00", 'n': "\n", 'r': "\r", 'Z': "\x1a"}
+	var text []byte
+	escaped := false
+	for _, r := range listed {
+		switch {
+		case escaped:
+			text, escaped = append(text, cmp.Or(escapes[r], string(r))...), false
+		case r == '\\':
+			escaped = true
+		case r <= unicode.MaxLatin1:
+			text = append(text, byte(r))
+		default:
+			text = utf8.AppendRune(text, r)
+		}
+	}
+	return string(text)
+}
+
+// bounds finds a partition's binary bound that 5.7 cannot print. Its listing then ends inside the quotes.
+func (c *corrector) bounds(ctx context.Context) error {
+	_, clause, _ := strings.Cut(c.text, "\n/*!50500 PARTITION BY ")
+	if c.session.atLeast(80000) || !strings.Contains(clause, "?") {
+		return nil
+	}
+	rows, err := c.ask(ctx, "SELECT PARTITION_NAME, PARTITION_DESCRIPTION FROM information_schema.PARTITIONS WHERE TABLE_SCHEMA = '"+
+		quoteString.Replace(c.table.DB)+"' AND TABLE_NAME = '"+quoteString.Replace(c.table.Table)+"'")
+	for _, row := range rows {
+		if strings.Count(row[1].String, "'")%2 != 0 {
+			c.inexact = append(c.inexact, "the bound of partition "+display(row[0].String))
+		}
+	}
+	return err
+}
