@@ -1,0 +1,178 @@
+// Package computed is about the values that the target computes itself: generated
+// columns, the entries of functional indexes, and CHECK constraints.
+//
+// MySQL evaluates them anew for each row that it writes, even for a BINLOG statement
+// that carries their values, in the time zone and sql_mode of the writing session.
+// So that session has to be like the source's.
+package computed
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/partwise/partwise/schema"
+)
+
+// Expressions sums up those of one table.
+type Expressions struct {
+	// Any says that the table has an expression.
+	Any bool
+	// Kept says that a result is kept: in a stored column, in an index, or as the row's partition.
+	Kept bool
+	// Zoned says that a kept result or a CHECK may depend on the time zone.
+	Zoned bool
+	// ZonedIndex says that index entries or the partition may, through a value that is not stored.
+	// Changing a row computes its old entries too, to remove them.
+	ZonedIndex bool
+	// ZonedUnique says that those of a unique key may.
+	ZonedUnique bool
+	// ZonedFunctional says that those of a functional index may, which the log does not hold.
+	ZonedFunctional bool
+	// Timestamps names the TIMESTAMP columns that the zoned expressions read.
+	Timestamps []string
+	// OtherInstants says that they may convert other times than those columns hold.
+	OtherInstants bool
+	// Subtracts says that NO_UNSIGNED_SUBTRACTION may matter.
+	Subtracts bool
+	// Columns are the generated columns whose values are kept.
+	Columns []Column
+	// Text has all the expressions, for telling whether one has changed.
+	Text string
+}
+
+// Column is a generated column.
+type Column struct {
+	Name string
+	// Expression is as SHOW CREATE TABLE prints it.
+	Expression string
+	// Zoned says that it may depend on the time zone, and Unlogged on a variable that the log does not hold.
+	Zoned, Unlogged bool
+}
+
+// An expression is one generated column's, one functional index's or one CHECK's.
+type expression struct {
+	kind expressionKind
+	// name is the column's or the index's.
+	name, text string
+	// words has its names, keywords and operators in lower case.
+	words []string
+}
+
+type expressionKind uint8
+
+const (
+	ofColumn expressionKind = iota
+	ofIndex
+	ofCheck
+)
+
+var (
+	// zoneWords convert times that no TIMESTAMP column holds.
+	zoneWords = []string{"from_unixtime", "unix_timestamp"}
+	// variableWords read div_precision_increment, default_week_format, lc_time_names or block_encryption_mode.
+	variableWords = []string{"/", "week", "dayname", "monthname", "date_format", "aes_encrypt", "aes_decrypt"}
+)
+
+// Of reads the expressions in a table's Definition.
+func Of(t *schema.Table) (e Expressions) {
+	e.Subtracts = t.Layout != nil && subtractingPartitions.MatchString(t.Definition)
+	if !mayCompute(t) {
+		return e
+	}
+	all := parse(t.Definition)
+	for _, x := range all {
+		e.Any, e.Text = true, e.Text+x.text+"\n"
+		e.Subtracts = e.Subtracts || slices.Contains(x.words, "-")
+		indexed, unique := x.indexed(t)
+		indexed = indexed || x.kind == ofColumn && hasName(t.Layout.Columns(), x.name)
+		kept := indexed || x.stored(t)
+		if !kept && x.kind != ofCheck {
+			continue
+		}
+		in := x.inputs(t, all)
+		zoned := in.timestamps != nil || in.otherInstants
+		e.Kept, e.Zoned, e.OtherInstants = e.Kept || kept, e.Zoned || zoned, e.OtherInstants || in.otherInstants
+		e.Timestamps = append(e.Timestamps, in.timestamps...)
+		if zoned {
+			e.ZonedIndex = e.ZonedIndex || indexed && !x.stored(t)
+			e.ZonedUnique = e.ZonedUnique || unique
+			e.ZonedFunctional = e.ZonedFunctional || x.kind == ofIndex
+		}
+		if x.kind == ofColumn {
+			e.Columns = append(e.Columns, Column{Name: x.name, Expression: x.text, Zoned: zoned, Unlogged: in.variables})
+		}
+	}
+	slices.Sort(e.Timestamps)
+	e.Timestamps = slices.Compact(e.Timestamps)
+	return e
+}
+
+var subtractingPartitions = regexp.MustCompile(`PARTITION BY [A-Z ]+\(.* - `)
+
+// mayCompute spares most tables the parsing.
+func mayCompute(t *schema.Table) bool {
+	return strings.Contains(t.Definition, " GENERATED ALWAYS AS ") || strings.Contains(t.Definition, " CHECK (") ||
+		slices.ContainsFunc(t.Keys, func(k schema.Key) bool { return hasPart(k, "") })
+}
+
+func hasPart(k schema.Key, column string) bool {
+	return slices.ContainsFunc(k.Parts, func(part schema.KeyPart) bool { return strings.EqualFold(part.Column, column) })
+}
+
+func hasName(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+}
+
+func (x expression) stored(t *schema.Table) bool {
+	i := t.ColumnIndex(x.name)
+	return x.kind == ofColumn && i >= 0 && t.Columns[i].Generated == schema.Stored
+}
+
+// indexed reports whether an index holds the expression's result, and whether a unique one does.
+func (x expression) indexed(t *schema.Table) (indexed, unique bool) {
+	for _, k := range t.Keys {
+		if x.kind == ofIndex && strings.EqualFold(k.Name, x.name) || x.kind == ofColumn && hasPart(k, x.name) {
+			indexed, unique = true, unique || k.Unique
+		}
+	}
+	return indexed || x.kind == ofIndex, unique
+}
+
+// inputs are what an expression depends on besides the row's bytes.
+type inputs struct {
+	timestamps               []string
+	otherInstants, variables bool
+}
+
+// inputs follows the generated columns that the expression reads. A keyword that is
+// taken for a column of that name only makes it seem to depend on more.
+func (x expression) inputs(t *schema.Table, all []expression) (in inputs) {
+	words := slices.Clone(x.words)
+	if x.kind == ofColumn {
+		words = append(words, strings.ToLower(x.name))
+	}
+	followed := map[string]bool{}
+	for i := 0; i < len(words); i++ {
+		word := words[i]
+		in.otherInstants = in.otherInstants || slices.Contains(zoneWords, word)
+		in.variables = in.variables || slices.Contains(variableWords, word)
+		at := t.ColumnIndex(word)
+		if at < 0 || followed[word] {
+			continue
+		}
+		followed[word] = true
+		switch c := t.Columns[at]; {
+		case c.Type == "timestamp" && c.Generated == schema.Virtual:
+			in.otherInstants = true
+		case c.Type == "timestamp":
+			in.timestamps = append(in.timestamps, c.Name)
+		}
+		for _, other := range all {
+			if other.kind == ofColumn && strings.EqualFold(other.name, word) {
+				words = append(words, other.words...)
+			}
+		}
+	}
+	return in
+}
