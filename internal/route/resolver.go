@@ -7,7 +7,6 @@ import (
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/fault"
-	"github.com/partwise/partwise/internal/filter"
 	"github.com/partwise/partwise/internal/home"
 	"github.com/partwise/partwise/internal/schedule"
 	"github.com/partwise/partwise/partition"
@@ -32,7 +31,6 @@ type Dictionary interface {
 
 // Config is what a Resolver consults.
 type Config struct {
-	Filter     *filter.Filter
 	Dictionary Dictionary
 	Cache      *schema.Cache
 	Target     schema.Querier

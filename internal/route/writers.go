@@ -13,6 +13,7 @@ import (
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/binlogwriter"
 	"github.com/partwise/partwise/internal/compat"
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/conflict"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
@@ -24,6 +25,8 @@ import (
 type Writers struct {
 	// Packet is the target's max_allowed_packet.
 	Packet int
+	// Origins must be set before the first route is made.
+	Origins *computed.Origins
 
 	onlyRaw bool
 	// refusal says why no table can have the binlog writer; it is nil if they can.
