@@ -10,7 +10,6 @@ import (
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/source"
-	"github.com/partwise/partwise/partition"
 	"github.com/partwise/partwise/schema"
 )
 
@@ -37,8 +36,6 @@ const (
 	rekeyed
 	// renamed: the table or one of its columns has another name, which foreign keys follow.
 	renamed
-	// repartitioned: today's partitions say nothing of the earlier ones.
-	repartitioned
 
 	// replaced: the name has meant another table, or none.
 	replaced = redefined | emptied | cleared | rekeyed | renamed
@@ -87,9 +84,6 @@ func (b *backlog) statement(s *schema.Statement) {
 		e = emptied | cleared
 	case schema.AlterTable:
 		e = alterEffect(s)
-		if d := b.departures[s.Objects[0].Name]; d != nil {
-			d.partitions += partitionsGone(s)
-		}
 	default:
 	}
 	for _, o := range s.Objects {
@@ -113,9 +107,6 @@ func alterEffect(s *schema.Statement) (e effect) {
 	case "TRUNCATE", "EXCHANGE", "DISCARD", "IMPORT":
 		e |= emptied | cleared
 	}
-	if s.Repartitions() {
-		e |= repartitioned
-	}
 	if keyWords.MatchString(s.Text) {
 		e |= rekeyed
 	}
@@ -123,21 +114,6 @@ func alterEffect(s *schema.Statement) (e effect) {
 		e |= renamed
 	}
 	return e
-}
-
-// partitionsGone counts the partitions that a statement drops or reorganizes away.
-func partitionsGone(s *schema.Statement) int {
-	if s.PartitionVerb != "DROP" && s.PartitionVerb != "REORGANIZE" {
-		return 0
-	}
-	change, err := partition.ParseChange(s.PartitionClause, partition.Env{SQLMode: s.Session.SQLMode})
-	switch {
-	case err != nil: // replay stops there
-		return 0
-	case change.Kind == partition.Reorganize:
-		return max(len(change.Names)-1, 0)
-	}
-	return len(change.Names)
 }
 
 // departures counts the deletes and updates of one table. Each can explain one
@@ -149,8 +125,6 @@ type departures struct {
 	// or changed their place in it, which is right unless the table was redefined.
 	all, lowest   int
 	before, after []binlog.Cell
-	// partitions is the most by which the lowest bound can have moved up.
-	partitions int
 }
 
 func (d *departures) add(rows *binlog.Rows) {

@@ -57,21 +57,28 @@ type Report struct {
 // backlog only if that could explain something away.
 func NewJob(ctx context.Context, start Start) (Report, error) {
 	c, findings, err := review(ctx, start)
-	if err != nil || start.Snapshot || start.NoSource {
+	if err != nil || start.Snapshot {
 		return Report{Findings: findings}, err
 	}
-	histories, undecided, err := c.olderHistories(ctx, start.Source)
-	if err != nil {
+	if !start.NoSource {
+		if findings, err = c.afterBacklog(ctx, start, findings); err != nil {
+			return Report{}, err
+		}
+	}
+	report := Report{Findings: findings, Kept: map[schema.Name]partition.Kept{}}
+	if err := report.olderHistory(ctx, c, start); err != nil {
 		return Report{}, err
 	}
-	findings = append(findings, undecided...)
-	doubtful := c.cascadesOfToday(start.Seeded.Later)
+	slices.SortStableFunc(report.Findings, func(a, b Finding) int { return a.Table.Compare(b.Table) })
+	return report, nil
+}
 
-	// The backlog is read last, so that it holds whatever the source did during the other reads.
-	ahead := newBacklog(histories)
-	if len(histories)+len(doubtful) > 0 || slices.ContainsFunc(findings, isTargetTriggers) {
+// afterBacklog drops the findings that the backlog explains away, and adds those that it leaves standing.
+func (c *Comparison) afterBacklog(ctx context.Context, start Start, findings []Finding) ([]Finding, error) {
+	doubtful, ahead := c.cascadesOfToday(start.Seeded.Later), newBacklog(nil)
+	if len(doubtful) > 0 || slices.ContainsFunc(findings, isTargetTriggers) {
 		if err := ahead.read(ctx, start); err != nil {
-			return Report{}, fmt.Errorf("reading the backlog: %w", err)
+			return nil, fmt.Errorf("reading the backlog: %w", err)
 		}
 	}
 	findings = slices.DeleteFunc(findings, func(f Finding) bool { return isTargetTriggers(f) && ahead.dropsTriggers(f.Table, c.Target(f.Table)) })
@@ -80,13 +87,7 @@ func NewJob(ctx context.Context, start Start) (Report, error) {
 			findings = append(findings, d.findings...)
 		}
 	}
-
-	report := Report{Findings: findings, Kept: map[schema.Name]partition.Kept{}}
-	if err := report.judge(ctx, start, histories, ahead); err != nil {
-		return Report{}, err
-	}
-	slices.SortStableFunc(report.Findings, func(a, b Finding) int { return a.Table.Compare(b.Table) })
-	return report, nil
+	return findings, nil
 }
 
 func isTargetTriggers(f Finding) bool { return f.Kind == TargetTriggers }

@@ -60,7 +60,12 @@ func (j *Job) store(ctx context.Context, env Env, request Request, seeded *seed.
 	if err != nil {
 		return nil, err
 	}
+	accept, err := j.acceptAtStart(ctx, env, at)
+	if err != nil {
+		return nil, err
+	}
 	return j.add(ctx, env, seeded, at, func(tx *state.Tx) {
+		accept(tx)
 		for object := range barrier.Seeded(seeded, at.Server, kept) {
 			tx.PutObject(object)
 		}
