@@ -47,7 +47,7 @@ func TestHardWorkloads(t *testing.T) {
 			for i, target := range []*mysqltest.Server{first, second} {
 				t.Run(writers[i], func(t *testing.T) {
 					job := runtest.Between(source, target)
-					requireNoSecondTry(t, job.CatchUp(t, "--job", name, "--from", from, "--writer", writers[i], "--consistency", "partition"))
+					requireNoSecondTry(t, job.CatchUp(t, "--job", name, "--include", db.Ident(name)+".*", "--from", from, "--writer", writers[i], "--consistency", "partition"))
 					requireReplayed(t, writers[i], source, target, name)
 					if status := job.Status(t, "--job", name); status.AppliedGTIDSet != source.GTIDExecuted(t) {
 						t.Errorf("applied are %s, and the source has %s", status.AppliedGTIDSet, source.GTIDExecuted(t))

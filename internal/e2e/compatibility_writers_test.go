@@ -94,7 +94,7 @@ func TestAValueThatWouldChangeStops(t *testing.T) {
 			target.Exec(t, "CREATE TABLE d."+name+" (id INT PRIMARY KEY, v "+c.to+")")
 			from := source.GTIDExecuted(t)
 			source.Exec(t, "INSERT INTO d."+name+" VALUES (1, "+c.fits+")", "INSERT INTO d."+name+" VALUES (2, "+c.fits+"), (3, "+c.changes+")")
-			result := job.Run(t, "--job", name, "--from", from).Require(t, 4, `column "v"`, "id=3")
+			result := job.Run(t, "--job", name, "--include", "d."+name, "--from", from).Require(t, 4, `column "v"`, "id=3")
 			if got := target.Value(t, "SELECT GROUP_CONCAT(id) FROM d."+name); got != "1" || strings.Contains(result.String(), "secret") {
 				t.Errorf("the target has the rows %s, want only 1 and no value shown: %s", got, result)
 			}

@@ -41,6 +41,11 @@ func TestServersThatFoldNames(t *testing.T) {
 		runtest.Between(plain, folding).Run(t, "--job", "twins", "--from", "now", "--include", "twins.*").Require(t, 3, "would both be twins.t")
 	})
 
+	t.Run("two jobs for one table", func(t *testing.T) {
+		runtest.Between(plain, folding).Run(t, "--job", "twin", "--from", "now", "--include", "twins.t", "--rename", "twins.t=SHOP.sales").
+			Require(t, 3, `job "default"`, "writes shop.sales")
+	})
+
 	t.Run("source", func(t *testing.T) {
 		runtest.Run(t, "forget", "--target", folding.URL()).Require(t, 0) // or the two jobs would close a loop
 		job, from := runtest.Between(folding, plain), folding.GTIDExecuted(t)

@@ -123,7 +123,7 @@ func (l *link) readPackets(queue chan<- chunk) {
 			continue
 		}
 		trap := l.proxy.takeTrap(packet[headerSize:])
-		if !l.send(queue, chunk{data: packet, trap: trap}) || trap != nil {
+		if !l.send(queue, chunk{data: l.proxy.withVersion(packet), trap: trap}) || trap != nil {
 			return
 		}
 		// A login of this size names no user: it asks to go on under TLS.

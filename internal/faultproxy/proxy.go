@@ -25,6 +25,7 @@ type Proxy struct {
 	links    map[*link]struct{}
 	traps    []*trap
 	swallow  Match
+	version  string // claimed for the backend, unless empty
 	// silenced, unless nil, is closed once quota more bytes have gone to clients.
 	silenced chan struct{}
 	quota    int
