@@ -72,6 +72,8 @@ type Rewrite struct {
 	Omit func([]Object) bool
 	// IfExists adds IF EXISTS to a DROP of something in a database.
 	IfExists bool
+	// CreateView turns ALTER VIEW into CREATE VIEW.
+	CreateView bool
 	// CutStartTransaction turns CREATE TABLE ... START TRANSACTION into a plain CREATE TABLE.
 	CutStartTransaction bool
 	// CutPartitionClause removes the partition clause of a CREATE or ALTER TABLE.
@@ -184,6 +186,9 @@ func (e *editor) plan(r Rewrite) error {
 	}
 	if r.Definer != "" {
 		e.definer(r.Definer)
+	}
+	if r.CreateView && s.Kind == AlterView {
+		e.replace(0, "CREATE")
 	}
 	if r.CutStartTransaction {
 		e.cut(m.startTransaction)

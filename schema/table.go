@@ -144,8 +144,8 @@ type Column struct {
 	Charset   string    `json:"charset,omitempty"`
 	Collation string    `json:"collation,omitempty"`
 	Generated Generated `json:"generated,omitempty"`
-	// Values are the members of an enum or set. A live server shows a character
-	// outside the Basic Multilingual Plane as "?".
+	// Values are the members of an enum or set. A live server before 8.0 shows
+	// a character outside the Basic Multilingual Plane as "?".
 	Values []string `json:"values,omitempty"`
 	// HasDefault reports a default other than NULL.
 	HasDefault bool `json:"has_default,omitempty"`

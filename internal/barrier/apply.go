@@ -88,6 +88,9 @@ func (b *Barrier) Apply(ctx context.Context, s *Statement, id uint64, at string,
 	if err == nil {
 		err = r.settleNotes(ctx, at)
 	}
+	if err == nil {
+		err = r.learnShadow(ctx)
+	}
 	return r.explain(ctx, err)
 }
 
@@ -153,6 +156,11 @@ func (r *replay) runByKind(ctx context.Context) (err error) {
 		if err = r.guardCascades(ctx); err == nil {
 			err = r.hide(ctx)
 		}
+	case schema.AlterView:
+		// A snapshot leaves out a view that is broken on the source, and this may be what mends it.
+		var engine string
+		engine, err = r.engineOnTarget(ctx, r.config.Filter.Target(r.table()))
+		r.decision.Rewrite.CreateView = engine == ""
 	case schema.AlterTable:
 		return r.alter(ctx)
 	case schema.TruncateTable:

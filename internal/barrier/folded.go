@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/filter"
 	"github.com/partwise/partwise/schema"
@@ -183,9 +182,9 @@ func (r *replay) foldObject(ctx context.Context, f *folding, o schema.Object) (o
 // engineOnTarget returns the engine of one of the target's tables, "InnoDB" for
 // a view or a database, whose DDL is atomic too, and "" if there is no such object.
 func (r *replay) engineOnTarget(ctx context.Context, name schema.Name) (string, error) {
-	query := "SELECT 'InnoDB' FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = " + db.Text(name.DB)
+	query := "SELECT 'InnoDB' FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = " + asStored(name.DB)
 	if name.Table != "" {
-		query = "SELECT IFNULL(ENGINE, 'InnoDB') FROM information_schema.TABLES WHERE TABLE_SCHEMA = " + db.Text(name.DB) + " AND TABLE_NAME = " + db.Text(name.Table)
+		query = "SELECT IFNULL(ENGINE, 'InnoDB') FROM information_schema.TABLES WHERE TABLE_SCHEMA = " + asStored(name.DB) + " AND TABLE_NAME = " + asStored(name.Table)
 	}
 	rows, err := r.target.conn.Query(ctx, query)
 	if len(rows) == 0 {

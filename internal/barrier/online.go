@@ -139,6 +139,24 @@ func (r *replay) adoptShadow(ctx context.Context) error {
 	return r.runMerge(ctx, m, m.ownsLayout() || !m.base.LayoutUnknown && !m.base.Layout.Equal(m.ours.Layout) && m.base.Layout.Equal(m.changed.Layout))
 }
 
+// learnShadow takes the definition of an unknown shadow from the live source, if the log ahead only renames it.
+// A change in a new job's backlog leaves the table unknown, and so a shadow that is created like it.
+func (r *replay) learnShadow(ctx context.Context) error {
+	if r.live == nil || !r.passed || r.parsed.Kind != schema.AlterTable || filter.RoleOf(r.table()) != filter.Shadow {
+		return nil
+	}
+	t := r.before()
+	if t == nil || !t.ColumnsUnknown {
+		return nil
+	}
+	live, err := r.live.TableAt(ctx, t.Name, r.mark)
+	if live == nil {
+		r.config.Logger.Debug("the live source does not tell a shadow's definition", "table", t.Name.String(), "error", err)
+		return context.Cause(ctx)
+	}
+	return r.learn(ctx, newEdit(tableChange(t, filledIn(t, live))), r.at, "taken from the live source, whose log only renames it from here on")
+}
+
 func layoutDigest(t *schema.Table) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(t.Layout.String())))
 }

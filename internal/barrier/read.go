@@ -152,8 +152,9 @@ func (s *Statement) identity() string {
 func (s *Statement) forTarget(cutPartitionClause bool) (once.Statement, error) {
 	rewrite := s.decision.Rewrite
 	rewrite.CutPartitionClause = cutPartitionClause
-	// The target lacks a trigger that was withheld, whichever writer is in use now.
-	rewrite.IfExists = rewrite.IfExists || s.parsed.Kind == schema.DropTrigger
+	// The target lacks a trigger that was withheld, whichever writer is in use now,
+	// and a view that was broken on the source at the snapshot.
+	rewrite.IfExists = rewrite.IfExists || s.parsed.Kind == schema.DropTrigger || s.parsed.Kind == schema.DropView
 	if invoker := s.logged.Session.Invoker; invoker != (binlog.Account{}) {
 		rewrite.Definer = quoteAccount(invoker.User, invoker.Host)
 	}

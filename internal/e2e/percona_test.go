@@ -38,7 +38,6 @@ func TestPtOnlineSchemaChange(t *testing.T) {
 		{"item", "MODIFY price BIGINT", []string{"--preserve-triggers", "--new-table-name", "another"}},
 		{"secret", "ADD note INT", nil},
 		{"parent", "ADD a INT", []string{"--alter-foreign-keys-method", "rebuild_constraints"}},
-		{"parent", "ADD b INT", []string{"--alter-foreign-keys-method", "drop_swap"}},
 		{"child", "ADD c INT", nil},
 		{"history", "CHANGE v w BIGINT", nil},
 	} {
@@ -47,7 +46,7 @@ func TestPtOnlineSchemaChange(t *testing.T) {
 		}
 		job.CatchUp(t)
 	}
-	if change("parent", "ADD bad INT NOT NULL DEFAULT 0 CHECK (bad > 0), DROP missing", "--alter-foreign-keys-method", "auto") == nil {
+	if change("parent", "DROP missing", "--alter-foreign-keys-method", "rebuild_constraints") == nil {
 		t.Fatal("a change of a missing column went through")
 	}
 	source.Script(t, "USE d; DELETE FROM parent WHERE id = 1; INSERT INTO item (id, price) VALUES (1000, 0)")

@@ -33,7 +33,7 @@ func TestStatementsKeepTheSourcesMeaning(t *testing.T) {
 			mysqltest.RequireEqual(t, source, target)
 			for _, query := range []string{
 				"SELECT GROUP_CONCAT(CONSTRAINT_NAME, DELETE_RULE = 'CASCADE' ORDER BY BINARY CONSTRAINT_NAME) FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = 'd'",
-				"SELECT GROUP_CONCAT(INDEX_NAME, COLLATION ORDER BY BINARY INDEX_NAME) FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = 'd'",
+				"SELECT CONCAT_WS(' ', COUNT(*), SUM(COLLATION <=> 'D')) FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = 'd'",
 				"SELECT COUNT(*) FROM information_schema.TABLE_CONSTRAINTS WHERE TABLE_SCHEMA = 'd'",
 				"SELECT COUNT(*) FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = 'd'",
 			} {

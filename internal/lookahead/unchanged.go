@@ -7,23 +7,49 @@ import (
 	"github.com/partwise/partwise/schema"
 )
 
-// TableAt reads a table as it is at a mark. It returns nil if the log has DDL for it after the mark.
-func (s *Source) TableAt(ctx context.Context, name schema.Name, at progress.Mark) (*schema.Table, error) {
-	live, err := s.Table(ctx, name)
-	if err != nil || live == nil {
+// TableAt reads a table as it is at a mark, under the name that it has now.
+// It returns nil if the log after the mark has any DDL for it but renames.
+func (s *Source) TableAt(ctx context.Context, name schema.Name, at progress.Mark) (live *schema.Table, err error) {
+	if _, err := s.Conn(ctx); err != nil {
 		return nil, err
 	}
 	if s.ahead == nil || s.ahead.behind(at) {
 		s.ahead = newStretch(at)
 	}
-	if err := s.scan(ctx); err != nil {
-		s.Close()
-		return nil, err
-	}
-	for i := s.ahead.next(name, 0); i >= 0; i = s.ahead.next(name, i+1) {
-		if !Passed(at, s.ahead.statements[i].in) {
+	// The log is scanned after the table is read, and a table that was renamed until then is read again.
+	for read, ahead := name, s.ahead; ; {
+		if live, err = s.Table(ctx, read); err == nil && s.ahead != ahead {
+			err = errOtherServer
+		}
+		if err == nil {
+			err = s.scan(ctx)
+		}
+		if err != nil {
+			s.Close()
+			return nil, err
+		}
+		now, unchanged := ahead.follow(name, at)
+		if !unchanged {
 			return nil, nil
 		}
+		if now == read {
+			return live, nil
+		}
+		read = now
 	}
-	return live, nil
+}
+
+// follow returns the name that a table at a mark has at the stretch's end, unless anything but renames concerns it.
+func (s *stretch) follow(name schema.Name, at progress.Mark) (_ schema.Name, unchanged bool) {
+	for i := s.next(name, 0); i >= 0; i = s.next(name, i+1) {
+		st := s.statements[i]
+		switch {
+		case Passed(at, st.in):
+		case len(st.Renames) == 0 || st.Kind == schema.AlterTable && (!st.KeepsColumns || st.PartitionClause != ""):
+			return name, false
+		default:
+			name = NameAfter(name, st.Renames)
+		}
+	}
+	return name, true
 }

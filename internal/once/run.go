@@ -129,7 +129,7 @@ func (t *Task) attempt(ctx context.Context, s Statement, then json.RawMessage, a
 }
 
 func (t *Task) send(ctx context.Context, conn *db.Conn, s Statement) error {
-	rows, err := conn.Query(ctx, string(s.SQL))
+	rows, err := Send(ctx, conn, s, t.runner.config.Logger)
 	if err != nil {
 		return err
 	}
