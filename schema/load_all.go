@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -178,7 +179,30 @@ func (r *reader) complete(ctx context.Context, e Entry) error {
 		t.Definition, t.Session = row[2].String, r.session
 		t.Session.DB, t.Session.SQLMode = t.Name.DB, ParseSQLMode(row[1].String)
 		t.Session.ConnectionCollation = collations().ids[canonicalCharset(row[4].String)]
+		if client := row[3].String; r.session.atLeast(80000) && !strings.HasPrefix(client, "utf8") {
+			return r.restoreTriggerNames(ctx, t)
+		}
 	}
+	return nil
+}
+
+// restoreTriggerNames words the head of a trigger's definition anew. The server prints
+// the names there in UTF-8, and then converts them as if they were in the creator's character set.
+func (r *reader) restoreTriggerNames(ctx context.Context, t *Trigger) error {
+	const endOfHead = " FOR EACH ROW "
+	head, body, _ := strings.Cut(t.Definition, endOfHead)
+	if isASCII(head+t.Name.Table+t.Table.Table) && !strings.Contains(head, "?") {
+		return nil
+	}
+	rows, err := r.q.Query(ctx, "SELECT DEFINER, ACTION_TIMING, EVENT_MANIPULATION FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = '"+
+		quoteString.Replace(t.Name.DB)+"' AND TRIGGER_NAME = '"+quoteString.Replace(t.Name.Table)+"'")
+	if err != nil || len(rows) == 0 {
+		return cmp.Or(err, ErrNoTable)
+	}
+	definer := rows[0][0].String
+	at := strings.LastIndexByte(definer, '@')
+	t.Definition = fmt.Sprintf("CREATE DEFINER=%s@%s TRIGGER %s %s %s ON %s", backquoted(definer[:max(at, 0)]), backquoted(definer[at+1:]),
+		backquoted(t.Name.Table), rows[0][1].String, rows[0][2].String, backquoted(t.Table.Table)) + endOfHead + body
 	return nil
 }
 

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
@@ -68,6 +70,9 @@ func TriggerScript(ctx context.Context, conn *db.Conn, job string, f *filter.Fil
 // createTrigger returns the definition under the target's names, needing no default database.
 func createTrigger(t *schema.Trigger, dictionary *schema.Dictionary, f *filter.Filter) (string, error) {
 	in := filter.Input{Statement: schema.ParseStatement(t.Definition, t.Session), Original: []byte(t.Definition), Charset: "utf8mb4", Dictionary: dictionary}
+	if err := checkText(t, in.Statement); err != nil {
+		return "", err
+	}
 	decision, err := f.Decide(in)
 	if err != nil {
 		return "", err
@@ -78,6 +83,21 @@ func createTrigger(t *schema.Trigger, dictionary *schema.Dictionary, f *filter.F
 	decision.Rewrite.DB = ""
 	create, err := in.Statement.Rewrite(in.Original, in.Charset, decision.Rewrite)
 	return string(create), err
+}
+
+// introduced matches a string that names its own character set and is not ASCII.
+var introduced = regexp.MustCompile(`(?i)\b_[a-z0-9]+\s*('([^']|''|\\.)*|"([^"]|""|\\.)*)[^\x00-\x7f]`)
+
+// checkText refuses a definition that would mean something else in UTF-8, which is how it is recorded.
+func checkText(t *schema.Trigger, parsed *schema.Statement) error {
+	converted := !strings.HasPrefix(binlog.Charset(t.Session.ConnectionCollation), "utf8")
+	switch {
+	case strings.ContainsRune(t.Definition, utf8.RuneError), converted && introduced.MatchString(t.Definition):
+		return errors.New("it has a string of bytes that its record does not hold exactly")
+	case len(parsed.Objects) > 0 && !strings.EqualFold(parsed.Objects[0].Name.Table, t.Name.Table):
+		return errors.New("its name is misspelled in its record")
+	}
+	return nil
 }
 
 // triggerSettings assigns the variables that a trigger keeps from its creation.

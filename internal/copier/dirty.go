@@ -37,6 +37,7 @@ func (c *Copier) Takes(ctx context.Context, rows *binlog.Rows) (bool, error) {
 
 // note records what an event has changed. The lock is held.
 func (c *Copier) note(t *table, rows *binlog.Rows) {
+	c.markChanged(t, rows)
 	for _, member := range t.members {
 		c.markStale(member, "")
 	}

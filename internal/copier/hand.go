@@ -304,11 +304,15 @@ func (h *hand) mend(term, ctx context.Context, p *plan, s pair.Slice, empty bool
 		if rows, err = 0, nil; !empty {
 			same, rows, err = h.compare(ctx, p, s)
 		}
-		if err == nil && !same && rows > 0 {
+		clears := !same && rows > 0
+		if err == nil && clears {
 			err = h.clear(term, ctx, p, s)
 		}
 		if err == nil && !same {
 			rows, err = h.copy(term, ctx, p, s)
+		}
+		if err == nil && clears {
+			err = h.checkPartitions(ctx, p)
 		}
 		if err = h.end(term, err); !fault.Contended(err) {
 			return rows, err

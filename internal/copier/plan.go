@@ -108,8 +108,10 @@ func (c *Copier) makePlan(term, ctx context.Context, h *hand, t *table) error {
 	if err != nil {
 		return err
 	}
-	if p.second = doubted; p.Whole() && !doubted && logged != nil && !source.Layout.Equal(logged.Layout) {
-		// The layouts may differ only until the job has the rest of a rotation. Listing one part would lose all progress.
+	p.second = doubted
+	if !doubted && logged != nil && !source.Layout.Equal(logged.Layout) && (p.Whole() || lacksPartitions(source.Layout, logged.Layout)) {
+		// The layouts may differ only until the job has the rest of a rotation. Listing one part would lose
+		// all progress, and a dropped partition's rows, which may have to be kept, would be taken for strays.
 		err := c.catchUp(ctx, h)
 		c.mu.Lock()
 		defer c.mu.Unlock()

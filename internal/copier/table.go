@@ -25,6 +25,8 @@ type record struct {
 	Parts map[string]*part `json:"parts,omitempty"`
 	// Stale names the source partitions that have changed in rows without known keys; "" stands for all.
 	Stale map[string]bool `json:"stale,omitempty"`
+	// Changed names the source partitions that the log has changed in any way; "" stands for all.
+	Changed map[string]bool `json:"changed,omitempty"`
 	// Deferred are the indexes that the target's table may lack until its parts are copied.
 	Deferred []index `json:"deferred,omitempty"`
 	// Emptying says that the target's ARCHIVE table may have another engine for the moment.
