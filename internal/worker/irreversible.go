@@ -82,6 +82,9 @@ func (w *Worker) writeIrreversible(ctx context.Context, changes []route.Change) 
 			return err
 		}
 	}
+	if err := w.direct.conflicts.record(ctx, w.config.Store, w.direct.conn); err != nil {
+		return err
+	}
 	w.direct.conflicts.committed(ctx, w.config.Logger)
 	return w.direct.conn.ExecAll(ctx, "COMMIT")
 }

@@ -57,7 +57,7 @@ func byRoute(changes []route.Change) iter.Seq[[]route.Change] {
 // writeTable hands changes of one route to its writer.
 func (w *Worker) writeTable(ctx context.Context, changes []route.Change) error {
 	r, when := changes[0].Work.Route, changes[len(changes)-1].Work.Transaction.Time
-	if !r.Transactional && (r.Compared || w.config.SourceWins) {
+	if !r.Transactional && (r.Compared || w.config.SourceWins || w.repairs(r)) {
 		// Nothing can be taken back here, so there is no trying many rows at once.
 		for work := range singleRows(changes) {
 			if err := w.writeRow(ctx, work); err != nil {
@@ -101,7 +101,8 @@ func (w *Worker) writeRow(ctx context.Context, work route.Work) error {
 	if differs(cause) {
 		cause = w.missingOrChanged(ctx, work)
 	}
-	if !w.config.SourceWins || !missing(cause) && !fault.Duplicate(cause) && !differs(cause) {
+	repairs := w.repairs(work.Route)
+	if !w.config.SourceWins && !repairs || !missing(cause) && !fault.Duplicate(cause) && !differs(cause) {
 		return cause
 	}
 	finder, err := work.Route.Finder()
@@ -112,8 +113,22 @@ func (w *Worker) writeRow(ctx context.Context, work route.Work) error {
 	if err := o.run(ctx, cause); err != nil {
 		return err
 	}
-	w.conflicts.add(work, cause, o.evicted)
+	if repairs {
+		w.conflicts.addRepair(&o, cause)
+	}
+	if w.config.SourceWins {
+		w.conflicts.add(work, cause, o.evicted)
+	}
 	return nil
+}
+
+func (w *Worker) repairs(r *route.Route) bool {
+	return w.config.Repairs != nil && w.config.Repairs(r.Source.Name)
+}
+
+// writeComputed writes events of one route, which were logged under the session of a transaction.
+func (w *Worker) writeComputed(ctx context.Context, r *route.Route, events []*binlog.Rows, in *route.Transaction) error {
+	return w.writeEvents(ctx, r, events, in.Time)
 }
 
 // Write applies events of one route inside the open transaction, with no progress and

@@ -35,6 +35,8 @@ type Config struct {
 	// SourceWins overwrites drift instead of stopping at it. Logger is then told of each conflict.
 	SourceWins bool
 	Logger     *slog.Logger
+	// Repairs, if not nil, reports whether a repair covers a source table. Its drift is then overwritten, and recorded in the job's history.
+	Repairs func(schema.Name) bool
 }
 
 // Turn tells a worker when its batch may commit.
@@ -172,6 +174,9 @@ func (w *Worker) commit(ctx context.Context, b *batch) error {
 		if err := w.config.BeforeCommit(); err != nil {
 			return err
 		}
+	}
+	if err := w.conflicts.record(ctx, w.config.Store, w.conn); err != nil {
+		return err
 	}
 	if err := w.config.Store.CloseWrites(ctx, w.conn, w.openWrites); err != nil {
 		return err
