@@ -106,6 +106,11 @@ func CompareWith(ctx context.Context, config Config, sources *definitions.Set, s
 		c.matched[c.identify(d.Kind, d.OnTarget)] = true
 		c.unread(d, "source", unread.Grant)
 	}
+	for _, broken := range sources.Broken {
+		d := c.head(broken)
+		c.matched[c.identify(d.Kind, d.OnTarget)] = true
+		c.report(d, Harmless, "the source itself cannot read it", "")
+	}
 	for _, from := range sources.Definitions {
 		if err := c.compareObject(ctx, from); err != nil {
 			return nil, err
@@ -231,8 +236,8 @@ func (c *comparison) explainAbsence(ctx context.Context, d Difference, from defi
 		c.unread(d, "target", grant)
 		return nil
 	}
-	if d.Kind == kindView && c.lacksItsGround(from.Text(), from.Object.Name.DB, map[schema.Name]bool{}) {
-		c.report(d, Harmless, "the target lacks it, since it uses something that is not replayed", "")
+	if from.Invalid || d.Kind == kindView && c.lacksItsGround(from.Text(), from.Object.Name.DB, map[schema.Name]bool{}) {
+		c.report(d, Harmless, "the target lacks it, since it is broken on the source or uses something that is not replayed", "")
 		return nil
 	}
 	if d.Kind == kindTrigger && c.Withholds != nil && len(c.triggers[c.fold(c.Filter.Target(d.Owner))]) == 0 {
@@ -243,6 +248,12 @@ func (c *comparison) explainAbsence(ctx context.Context, d Difference, from defi
 		}
 	}
 	d.Source = "present"
+	if slices.ContainsFunc(c.targets.Broken, func(l definitions.Listed) bool {
+		return c.identify(l.Keyword, l.Object.Name) == c.identify(d.Kind, d.OnTarget)
+	}) {
+		c.report(d, Failure, "it is broken on the target", fromSource(d, "replace"))
+		return nil
+	}
 	c.report(d, Failure, "the target has no such "+d.Kind, fromSource(d, "create"))
 	return nil
 }

@@ -9,8 +9,12 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/schema"
 )
+
+// ClassDiffers is the exit code for a target that differs from its source.
+const ClassDiffers fault.Class = 5
 
 // Standing says what a difference counts as.
 type Standing string

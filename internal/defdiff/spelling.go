@@ -152,21 +152,18 @@ func join(words []string) string {
 	return text.String()
 }
 
-// respelled holds the words that releases add, drop or exchange when they print
-// one expression: isnull(a) is (a is null), a is (0 <> a), and a regexp b is regexp_like(a,b).
-var respelled = strings.Fields(`( ) , . 0 1 true false is null isnull not regexp regexp_like as charset character set binary
-	utf8 utf8mb4 latin1 ascii convert using cast now current_timestamp straight_join inner join on`)
+// Releases print one expression in different ways: isnull(a) is (a is null), a is (0 <> a),
+// not(a) is (0 = a) or (a is false), and a regexp b is regexp_like(a,b).
+var (
+	synonyms = strings.NewReplacer(" 0 < > ", " ", " 0 = ", " not ", " is false ", " not ", " is true ", " ", " true ", " 1 ", " false ", " 0 ",
+		" isnull ", " null ", " regexp_like ", " regexp ", " current_timestamp ", " now ")
+	fillers = strings.Fields("( ) , . is as charset character set binary utf8 utf8mb4 latin1 ascii convert using cast")
+)
 
 // gist is what is left of an expression in any release's spelling. It errs towards equality.
 func gist(words []string) string {
-	var left []string
-	for i := 0; i < len(words); i++ {
-		if slices.Equal(words[i:min(i+3, len(words))], []string{"0", "<", ">"}) {
-			i += 2
-		} else if !slices.Contains(respelled, words[i]) {
-			left = append(left, words[i])
-		}
-	}
+	left := strings.Fields(synonyms.Replace(" " + strings.Join(words, " ") + " "))
+	left = slices.DeleteFunc(left, func(word string) bool { return slices.Contains(fillers, word) })
 	slices.Sort(left)
 	return strings.Join(left, " ")
 }

@@ -302,3 +302,17 @@ func (p *tablePair) refusesRows(c constraint) bool {
 	}
 	return false
 }
+
+// KeyParts returns each part of a key as SQL, for a table that schema.LoadTable has read.
+func KeyParts(t *schema.Table, key schema.Key) (parts []string) {
+	for _, item := range phrase(schema.Tokens(t.Definition, schema.Session{})).inside().items() {
+		name := item.upTo("(").after("KEY")
+		if len(name) != 1 || name[0].Text != key.Name || item.is(0, "CONSTRAINT") {
+			continue
+		}
+		for _, part := range item.inside().items() {
+			parts = append(parts, part[:part.next(0)].in(t.Definition))
+		}
+	}
+	return parts
+}
