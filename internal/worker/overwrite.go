@@ -121,7 +121,7 @@ func (o *overwrite) evict(ctx context.Context, row, own []binlog.Cell) (gone boo
 }
 
 func (o *overwrite) send(ctx context.Context, event *binlog.Rows) error {
-	if err := o.writeEvents(ctx, o.work.Route, []*binlog.Rows{event}, o.work.Transaction.Time); err != nil {
+	if err := o.writeComputed(ctx, o.work.Route, []*binlog.Rows{event}, o.work.Transaction); err != nil {
 		return err
 	}
 	return o.flush(ctx)
