@@ -131,9 +131,12 @@ func (r *replay) droppedKeepers() (names []schema.Name) {
 }
 
 // guardKept stops a statement that would drop a table with kept rows, of which
-// the target may have the only copy. Every online schema change ends with one.
+// the target may have the only copy.
 func (r *replay) guardKept(ctx context.Context) error {
 	for _, name := range r.droppedKeepers() {
+		if r.keptRowsLiveOn(name) {
+			continue
+		}
 		target := r.config.Filter.Target(name)
 		found, err := r.holdsKept(ctx, target, r.kept[name])
 		if err != nil {
@@ -142,8 +145,7 @@ func (r *replay) guardKept(ctx context.Context) error {
 		if found {
 			return &fault.Error{Class: fault.NeedsPerson, Subject: name.String(),
 				Cause: fmt.Sprintf("the source dropped this table, and the rows that only the target keeps (%s) would go with it", r.kept[name]),
-				Next: fmt.Sprintf("copy the rows that should stay, after an online schema change into the table that took its place; "+
-					"then TRUNCATE TABLE %s on the target, and start again", quoted(target))}
+				Next:  fmt.Sprintf("copy the rows that should stay; then TRUNCATE TABLE %s on the target, and start again", quoted(target))}
 		}
 	}
 	return nil
