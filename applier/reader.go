@@ -278,6 +278,9 @@ func (r *reader) commit(ctx context.Context, commit *binlog.Commit) error {
 	if err := r.storeUnrecorded(ctx); err != nil {
 		return err
 	}
+	if err := r.reveal(ctx); err != nil {
+		return err
+	}
 	alone := r.in.Number == r.suspect
 	r.in = nil
 	if err := r.crew.End(ctx, r.feed.End()); err != nil || !alone {

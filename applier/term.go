@@ -34,6 +34,8 @@ type term struct {
 	writers *route.Writers
 	barrier *barrier.Barrier
 	copier  *copier.Copier
+	// guard is nil in a catch-up.
+	guard *job.Guard
 	// files is nil unless the source is file://DIR.
 	files *archive.Archive
 	// from is what was committed when the term began.
@@ -137,6 +139,9 @@ func (t *term) work(ctx context.Context) error {
 	if err := t.adoptSites(untilStop); err != nil {
 		return err
 	}
+	if t.guard, err = t.guardTables(ctx, untilStop); err != nil {
+		return err
+	}
 	if err := t.openBarrier(untilStop); err != nil {
 		return err
 	}
@@ -184,6 +189,7 @@ func (t *term) open(ctx context.Context) (err error) {
 	if t.writers, err = route.NewWriters(ctx, t.control, string(t.Writer), t.Logger); err != nil {
 		return err
 	}
+	t.writers.Origins = t.origins()
 	if err := t.listFiles(ctx); err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -57,18 +56,6 @@ func TestACommitWithAnUnknownOutcomeCountsOnce(t *testing.T) {
 	close(late) // this COMMIT arrives after its rows have been written again
 	s.source.Exec(t, insertRow(9))
 	s.finish(p)
-}
-
-func TestTablesThatCannotRollBackAreReported(t *testing.T) {
-	t.Parallel()
-	s := newStage(t)
-	s.target.Exec(t, "CREATE TABLE d.plain (id INT) ENGINE = MyISAM")
-	s.source.Exec(t, "SET sql_log_bin = 0", "CREATE TABLE d.plain (id INT)", "SET sql_log_bin = 1",
-		"BEGIN", insertRow(1), "INSERT INTO d.plain VALUES (1)", insertRow(2), "COMMIT")
-	s.requireSame(s.job.Run(t).Require(t, 0, "cannot roll back", "table=d.plain"))
-	if got := s.job.Status(t).NonTransactionalTables; !slices.Equal(got, []string{"d.plain"}) {
-		t.Errorf("status names %v", got)
-	}
 }
 
 func TestDDLRunsOnceWhereverTheKillFalls(t *testing.T) {
