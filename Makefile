@@ -10,6 +10,7 @@ FUZZTIME     ?= 10s
 FAULTS       ?= 500
 SEED         ?= 0
 SYSBENCH     := $(shell command -v sysbench)
+PERCONA      := $(shell command -v pt-online-schema-change)
 PROMTOOL     := $(shell command -v promtool)
 
 .PHONY: build test test-long test-versions test-cluster test-browser test-compose test-package snapshot chaos fuzz lint demo bench
@@ -21,7 +22,8 @@ build:
 test:
 	@$(if $(SYSBENCH),,echo 'sysbench is not on PATH, so the test that replays its load is left out.' >&2)
 	@$(if $(PROMTOOL),,echo 'promtool is not on PATH, so its checks of the metrics, alerts and dashboard are left out.' >&2)
-	go test -count 1 -timeout 30m -tags '$(if $(SYSBENCH),sysbench),$(if $(PROMTOOL),promtool)' $(TESTFLAGS) ./...
+	@$(if $(PERCONA),,echo 'pt-online-schema-change is not on PATH, so the test that follows its work is left out.' >&2)
+	go test -count 1 -timeout 30m -tags '$(if $(PERCONA),percona),$(if $(SYSBENCH),sysbench),$(if $(PROMTOOL),promtool)' $(TESTFLAGS) ./...
 
 # Also 500 seeds of the differential test, and the tests that wait for time limits or need much data.
 test-long:

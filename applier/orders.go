@@ -15,7 +15,7 @@ import (
 // followOrders reads the job's orders, and goes on doing so. leave ends the term at the next prefix.
 func (t *term) followOrders(ctx context.Context, leave context.CancelCauseFunc) (err error) {
 	t.gate = gate.New(!t.from.Consistent() || t.halfDone)
-	leader := &control.Leader{Job: t.Job, Gate: t.gate, OnMend: t.mend, OnOrders: func(orders control.Orders) {
+	leader := &control.Leader{Job: t.Job, Gate: t.gate, OnMend: t.serveMend, OnOrders: func(orders control.Orders) {
 		t.orders.Store(&orders)
 		t.notices.paused.CompareAndSwap(true, orders.Paused)
 		if t.notices.pauseOrdered.Swap(orders.Paused) != orders.Paused {

@@ -83,7 +83,7 @@ func (t *term) newReader(ctx context.Context, log feed.Log, sp *spool.Spool) *re
 	workers := worker.Config{
 		Store: t.store, Raw: t.writers.RawAllowed(), Packet: t.writers.Packet,
 		OnWait:     func(reason string) { t.waits.set(onLock, reason) },
-		SourceWins: t.OnDrift == OnDriftSourceWins, Logger: t.Logger,
+		SourceWins: t.OnDrift == OnDriftSourceWins, Repairs: t.overwritesForRepair(ctx), Logger: t.Logger,
 	}
 	// The mark must not pass a change to a pending table before its keys are stored.
 	workers.BeforeSave = func(p progress.Progress) error {
@@ -210,6 +210,9 @@ func (r *reader) handle(ctx, waitCtx context.Context, event binlog.Event) error 
 	r.noteEvent(event)
 	if rows, ok := event.(*binlog.Rows); ok {
 		r.classifyRows(schema.Name{DB: rows.Table.DB, Table: rows.Table.Name})
+		if err := r.inspect(ctx, rows); err != nil {
+			return err
+		}
 		err := r.addRows(ctx, rows)
 		if r.in.split && r.mode == schedule.Whole {
 			r.unfinished.reach(r.feed.At().Seq) // rows that cannot roll back take effect before any commit
