@@ -342,9 +342,3 @@ func untoldHistory(start Start, h history, because string) Finding {
 	}
 	return Finding{OlderHistory, name, fmt.Sprintf("cannot tell whether the target's rows with %s are older history, which only it has: %s", h.ranges, because), next}
 }
-
-func (c *Comparison) olderHistories(context.Context, db.Server) ([]history, []Finding, error) {
-	return nil, nil, nil
-}
-
-func (r *Report) judge(context.Context, Start, []history, *backlog) error { return nil }
