@@ -86,6 +86,11 @@ func (r *reader) statement(ctx context.Context, logged *binlog.Statement) error 
 		}
 		return r.crew.Pass(ctx, to, len(logged.SQL))
 	}
+	if !r.in.leftOut && r.barrier.KeepsDropped(statement) {
+		if err := r.copier.RequireCopied(statement.Parsed()); err != nil {
+			return r.at(logged.Position, err)
+		}
+	}
 	// Most statements are a transaction of their own, whose end can be recorded with them.
 	if r.ahead, err = r.feed.Next(ctx); err != nil {
 		return err
@@ -94,6 +99,7 @@ func (r *reader) statement(ctx context.Context, logged *binlog.Statement) error 
 	if _, ends := r.ahead.(*binlog.Commit); ends {
 		end, r.ahead = new(r.feed.End()), nil
 	}
+	_, statement.RowsFollow = r.ahead.(*binlog.Rows)
 	r.in.split = true
 	r.unfinished.reach(to.Seq)
 	if err := r.crew.Alone(ctx, to, end, func(after progress.Progress) error {

@@ -176,6 +176,9 @@ func (j *job) run(ctx context.Context, last func(*barrier.Barrier)) error {
 		return err
 	}
 	defer b.Close()
+	if err := b.Settle(ctx); err != nil {
+		return err
+	}
 	r := &reader{job: j, barrier: b, store: store, mark: at.Mark, done: at.Done}
 	if err = r.replay(ctx); err == nil && last != nil {
 		last(b)

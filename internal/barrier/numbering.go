@@ -47,8 +47,8 @@ func (r *replay) guardNumbering(ctx context.Context) error {
 		r.outdated = append(r.outdated, r.after().Name)
 		return nil
 	}
-	next := "the source's numbers cannot be copied " + r.config.CannotCopy + ": run the job against the live source without that, " +
-		"or make the change by hand, run partwise skip, and have partwise verify --repair bring them"
+	next := "make the change by hand, run partwise skip, and have partwise verify --repair bring the source's numbers, " +
+		"which a run does by itself but not " + r.config.CannotCopy
 	if doubt != noClusteredKey {
 		next = "give the target's table the source's layout and primary key, and start again; or " + next
 	}

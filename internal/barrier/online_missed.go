@@ -52,7 +52,7 @@ func (r *replay) obtainIncoming(ctx context.Context, swap filter.Swap) error {
 	}
 	switch {
 	case r.config.CannotCopy != "":
-		return refusal("they cannot be copied "+r.config.CannotCopy, "run the job against the live source without that, until partwise status lists no table as copying")
+		return refusal("they cannot be copied "+r.config.CannotCopy, "run the job against the live source, without --delay and with no --until but caught-up, until partwise status lists no table as copying; or "+byHand)
 	case onTarget != nil && !note.Incomplete && !note.Replaced:
 		return refusal(fmt.Sprintf("the target has a table %s that the job has not kept up", onTarget.Name), "drop or rename that on the target, and start again")
 	}
