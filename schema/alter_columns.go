@@ -244,6 +244,16 @@ func (s *tableSpec) renames() map[string]string {
 	return renamed
 }
 
+// AutoIncrementColumn names the column that a CREATE or ALTER TABLE defines as AUTO_INCREMENT, if there is one.
+func (s *Statement) AutoIncrementColumn() string {
+	if s.table != nil {
+		if i := slices.IndexFunc(s.table.columns, func(c columnSpec) bool { return c.AutoIncrement }); i >= 0 {
+			return s.table.columns[i].Name
+		}
+	}
+	return ""
+}
+
 // RenamedColumns maps the lower-case old name of each column that an ALTER TABLE renames to its new name.
 func (s *Statement) RenamedColumns() map[string]string {
 	if s.Kind != AlterTable || s.table == nil {

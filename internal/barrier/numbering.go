@@ -1,6 +1,7 @@
 package barrier
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -19,7 +20,7 @@ import (
 // guardNumbering has a table copied again after an ALTER that numbers its rows, unless each is sure
 // to get the number that it got on the source. Numbers go by physical order and are not logged.
 func (r *replay) guardNumbering(ctx context.Context) error {
-	counted := counterOf(r.after())
+	counted := cmp.Or(counterOf(r.after()), r.parsed.AutoIncrementColumn())
 	old := counterOf(r.before())
 	if renamed, ok := r.parsed.RenamedColumns()[strings.ToLower(old)]; ok {
 		old = renamed

@@ -226,7 +226,11 @@ func (r *replay) handOverKept(e *edit) {
 	}
 }
 
-// keptRowsLiveOn reports that the kept rows of a table have been copied into the table that replaces it.
+// keptRowsLiveOn reports that the kept rows of a table have been copied into the table
+// that replaces it, or are themselves copies in a shadow that is given up.
 func (r *replay) keptRowsLiveOn(name schema.Name) bool {
+	if table, found := r.servedTable(name); found && r.notes.of(name).Filling {
+		return !slices.Contains(r.droppedKeepers(), table) && !r.kept[table].IsEmpty()
+	}
 	return r.notes.of(name).Replaced || slices.ContainsFunc(r.replacements(), func(c replacement) bool { return c.table == name && c.online })
 }

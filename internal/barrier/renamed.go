@@ -56,6 +56,8 @@ func (r *replay) followRenames(ctx context.Context) (remains bool, err error) {
 		}
 	case schema.CreateTable, schema.CreateView:
 		r.decision.Rewrite.Collation, err = r.provideDatabase(ctx, r.table())
+	case schema.CreateRoutine, schema.CreateEvent:
+		_, err = r.provideDatabase(ctx, schema.Name{DB: r.table().DB})
 	case schema.AlterTable, schema.RenameTable:
 		err = r.followAlteredTables(ctx)
 	default:

@@ -128,6 +128,20 @@ func TestAnOnlineChangeLeavesNothingThatIsLeftOut(t *testing.T) {
 	requireValue(t, target, "SELECT COUNT(*) FROM pt.copy", "0")
 }
 
+// The definitions at the start are unknown, since the backlog changes them.
+func TestNumbersInTheBacklogOfANewJob(t *testing.T) {
+	t.Parallel()
+	source, target, job := pair(t)
+	const tables = "CREATE DATABASE d; USE d; CREATE TABLE added (page INT); CREATE TABLE modified (id INT, page INT);"
+	source.Script(t, tables+"INSERT INTO added VALUES (1), (2), (3); INSERT INTO modified SELECT 0, page FROM added")
+	target.Script(t, tables+"INSERT INTO added VALUES (3), (2), (1); INSERT INTO modified SELECT 0, page FROM added")
+	from := source.GTIDExecuted(t)
+	source.Script(t, `USE d; ALTER TABLE added ADD id SERIAL; DELETE FROM added WHERE id = 1; ALTER TABLE added ADD more INT; UPDATE added SET more = id;
+		ALTER TABLE modified MODIFY id INT AUTO_INCREMENT PRIMARY KEY`)
+	job.CatchUp(t, "--from", from)
+	mysqltest.RequireEqual(t, source, target)
+}
+
 func TestAJobThatStartsDuringAnOnlineChange(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
