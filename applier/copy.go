@@ -43,20 +43,17 @@ func (t *term) openCopier(ctx context.Context, leave context.CancelCauseFunc) (e
 			}
 		},
 	})
-	if err != nil || t.drifted == (schema.Name{}) {
+	if err != nil {
 		return err
 	}
-	if err := t.mayRepair(ctx, t.drifted); err != nil {
-		return err
-	}
-	if err = t.copier.Compare(ctx, t.drifted); err == nil {
-		t.drifted = schema.Name{}
-	}
-	return err
+	return t.resumeRepair(ctx)
 }
 
 // copying reports that some table has yet to be made equal to the source's.
 func (t *term) copying() bool { return t.copier.Active() || t.job.Widening() }
+
+// delays reports that --delay is holding transactions back, which it does not while any table is being copied.
+func (t *term) delays() bool { return t.Delay > 0 && !t.copier.Active() }
 
 // startCopy works on the pending tables beside the reader.
 func (r *reader) startCopy(ctx context.Context) error {
@@ -70,6 +67,11 @@ func (r *reader) startCopy(ctx context.Context) error {
 		}
 	case r.files != nil:
 		return nil
+	case r.job.Widening() && r.delays():
+		return &fault.Error{
+			Class: fault.Usage, Cause: "the job has a --delay, and copying more tables would bring all of them to the source's present",
+			Next: "give --delay 0 for this run, and the delay again afterwards; or copy the new tables with a job of their own",
+		}
 	}
 	r.group.Go(func() error { return r.copier.Run(ctx) })
 	if r.job.Widening() {
@@ -78,13 +80,7 @@ func (r *reader) startCopy(ctx context.Context) error {
 	return nil
 }
 
-func (t *term) mend(ctx context.Context, order control.Mend) error {
-	if err := t.mayRepair(ctx, order.Table); err != nil {
-		return err
-	}
-	t.Logger.Info("repairing", "table", order.Table.String(), "rows", len(order.Keys), "partitions", len(order.Parts))
-	return t.copier.Mend(ctx, order.Table, order.Keys, order.Parts)
-}
+func (t *term) mend(ctx context.Context, order control.Mend) error { return t.serveMend(ctx, order) }
 
 // compareAll makes up for an XA transaction that was prepared before a snapshot began. The log
 // does not show its rows, and the copy has seen them only where it read after this commit.
@@ -121,6 +117,13 @@ func (r *reader) incomplete(ctx context.Context, tables []schema.Name) error {
 }
 
 func (r *reader) compare(ctx context.Context, tables []schema.Name) error {
+	if r.delays() {
+		return &fault.Error{
+			Class: fault.NeedsPerson, At: feed.Place(r.in.GTID, r.in.begin.Position),
+			Cause: "an XA transaction commits rows that only the source has, and reading them would bring the target to the source's present, past --delay",
+			Next:  "run the job once with --delay 0 --until caught-up",
+		}
+	}
 	if err := r.mayRepair(ctx, tables...); err != nil {
 		return err
 	}

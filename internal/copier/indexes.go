@@ -17,6 +17,9 @@ import (
 // leastToDefer is the estimate of rows from which that is worth two ALTER statements.
 const leastToDefer = 100_000
 
+// inPlace forbids a copy of the table, which would compute its generated columns again.
+const inPlace = "ALGORITHM = INPLACE"
+
 // index is one that the target's table is to get back.
 type index struct {
 	Name string `json:"name"`
@@ -78,7 +81,7 @@ func (h *hand) deferIndexes(term context.Context, t *table, p *plan, rows uint64
 	for _, index := range indexes {
 		clauses = append(clauses, "DROP KEY "+db.Ident(index.Name))
 	}
-	if err = h.alter(term, target.Name, clauses); err != nil && !ends(err) {
+	if err = h.alter(term, target.Name, append(clauses, inPlace)); err != nil && !ends(err) {
 		// The account may not, or something needs one of them. The copy then keeps them up.
 		return h.setDeferred(term, t, nil)
 	}
@@ -114,7 +117,7 @@ func (h *hand) buildIndexes(term context.Context, t *table) error {
 	}
 	if clauses != nil {
 		h.Logger.Info("building the secondary indexes", "table", target.Name.String(), "indexes", len(clauses))
-		if err := h.alter(term, target.Name, clauses); err != nil {
+		if err := h.alter(term, target.Name, append(clauses, inPlace)); err != nil {
 			return err
 		}
 	}

@@ -78,6 +78,8 @@ type creator struct {
 	// target gives the target's Version and LowerCaseNames, and account is quoted for a GRANT.
 	target  schema.Session
 	account string
+	// mode is what tables must be created under of the target's own sql_mode; see db.SQLMode.
+	mode    uint64
 	present map[key]bool
 	// collations has the present default of each of the target's databases, and
 	// restore the one to go back to; see lendCollation.
@@ -87,12 +89,12 @@ type creator struct {
 }
 
 func (c *creator) survey(ctx context.Context) error {
-	rows, err := c.conn.Query(ctx, "SELECT @@version, @@lower_case_table_names, CURRENT_USER()")
+	rows, err := c.conn.Query(ctx, "SELECT @@version, @@lower_case_table_names, CURRENT_USER(), @@GLOBAL.sql_mode")
 	if err != nil {
 		return err
 	}
 	c.target = schema.Session{Version: schema.ParseVersion(rows[0][0].String), LowerCaseNames: rows[0][1].String != "0"}
-	c.account = grants.Quote(rows[0][2].String)
+	c.account, c.mode = grants.Quote(rows[0][2].String), schema.ParseSQLMode(rows[0][3].String)&noUnsignedSubtraction
 	objects, err := list(ctx, c.conn, c.target)
 	c.present, c.collations, c.restore = map[key]bool{}, map[string]string{}, map[string]string{}
 	for _, o := range objects {
@@ -189,6 +191,9 @@ func (c *creator) forTarget(d Definition, parsed *schema.Statement) (*once.State
 	under.Session.DB = decision.DB
 	s := &once.Statement{SQL: decision.SQL, Parsed: &under, Session: d.session(c.Session)}
 	s.Session.Time = time.Now()
+	if d.Keyword == table || d.Keyword == view {
+		s.Session.SQLMode |= c.mode
+	}
 	return s, nil
 }
 
@@ -232,6 +237,12 @@ func (c *creator) send(ctx context.Context, s once.Statement) error {
 	switch db.Code(err) {
 	case mysql.ER_DB_CREATE_EXISTS, mysql.ER_SP_ALREADY_EXISTS, mysql.ER_TRG_ALREADY_EXISTS, mysql.ER_EVENT_ALREADY_EXISTS:
 		return nil // under a spelling that the target takes for the same
+	case mysql.ER_PARTITION_CONST_DOMAIN_ERROR:
+		// The source's table was partitioned by a difference of unsigned columns.
+		if s.Session.SQLMode&noUnsignedSubtraction == 0 {
+			s.Session.SQLMode |= noUnsignedSubtraction
+			return c.send(ctx, s)
+		}
 	case mysql.ER_ILLEGAL_HA, mysql.ER_ILLEGAL_HA_CREATE_OPTION, mysql.ER_TOO_BIG_ROWSIZE:
 		// The source may have taken the table with a warning.
 		if conn.ExecAll(ctx, "SET SESSION innodb_strict_mode = OFF") == nil {

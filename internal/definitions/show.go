@@ -37,7 +37,10 @@ func broken(o listed, err error) bool {
 // lenientMode takes back whatever SHOW CREATE prints for a table or a view, but no other engine.
 var lenientMode = schema.ParseSQLMode("NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION")
 
-var noBackslashEscapes = schema.ParseSQLMode("NO_BACKSLASH_ESCAPES")
+var (
+	noBackslashEscapes    = schema.ParseSQLMode("NO_BACKSLASH_ESCAPES")
+	noUnsignedSubtraction = schema.ParseSQLMode("NO_UNSIGNED_SUBTRACTION")
+)
 
 // plain is a definition in UTF-8 that depends on nothing in its creator's session.
 func plain(k key, sql string) Definition {

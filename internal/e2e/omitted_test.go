@@ -89,7 +89,8 @@ func TestWideningWhileXAIsPreparedBringsItsRows(t *testing.T) {
 	job.CatchUp(t, "--from", "earliest", "--include", "d.a")
 	source.Exec(t, prepareXA("x", "INSERT INTO d.a VALUES (1)", "INSERT INTO d.b VALUES (1)")...)
 	job.CatchUp(t)
-	job.CatchUp(t, "--snapshot", "--include", "d.*")
+	job.Run(t, "--snapshot", "--include", "d.*", "--delay", "1h").Require(t, 2, "--delay 0")
+	job.CatchUp(t, "--snapshot", "--include", "d.*", "--delay", "0")
 	source.Exec(t, "XA COMMIT 'x'")
 	if log := job.CatchUp(t).Stderr; !strings.Contains(log, "table=d.b rows_read") || strings.Contains(log, "table=d.a rows_read") {
 		t.Errorf("the wrong tables were compared: %s", log)
