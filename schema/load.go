@@ -111,7 +111,7 @@ func (r *reader) showCreate(ctx context.Context, name Name) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("reading the definition of %s: %w", name, err)
 	}
-	return row[1].String, nil
+	return withBytesInHex(row[1].String), nil
 }
 
 // parseDefinition builds a table from the text of SHOW CREATE TABLE.

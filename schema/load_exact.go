@@ -23,9 +23,10 @@ import (
 // ExactDefinition returns the Definition of a table that LoadTable has read, with the
 // members, defaults and expressions that SHOW CREATE TABLE misprints put right. inexact
 // names those that the server does not tell. version is the server's, as in Session.
+// The session that read the table must have had character_set_results=binary.
 func ExactDefinition(ctx context.Context, q Querier, t *Table, version int) (text string, inexact []string, err error) {
 	c := newCorrector(q, t.Name, t.Definition, Session{Version: version})
-	for _, correct := range []func(context.Context) error{c.members, c.defaults, c.expressions, c.bounds} {
+	for _, correct := range []func(context.Context) error{c.members, c.defaults, c.expressions} {
 		if err := correct(ctx); err != nil {
 			return "", nil, fmt.Errorf("reading the exact definition of %s: %w", t.Name, err)
 		}
@@ -163,8 +164,8 @@ func (c *corrector) members(ctx context.Context) error {
 		members, binary := splitList(column[2:]), isBinaryColumn(column)
 		var numbers []uint64
 		for i, member := range members {
-			// A binary member may also be printed as faulty hex, or by 5.7 only up to a zero byte.
-			if strings.Contains(member[0].text, "?") || binary && (len(member) > 1 || member[0].text == "") {
+			// A binary member may also be printed as hex without its zeros, or by 5.7 only up to a zero byte.
+			if strings.Contains(member[0].text, "?") || binary && (len(member) > 1 && c.session.atLeast(80000) || member[0].text == "") {
 				numbers = append(numbers, uint64(i))
 			}
 		}
@@ -302,6 +303,9 @@ func (c *corrector) findExpressions() (found []expression) {
 
 // expressions corrects generated columns, defaults that are expressions, CHECK constraints and functional indexes.
 func (c *corrector) expressions(ctx context.Context) error {
+	if !c.session.atLeast(80000) {
+		return nil // it prints them as they are stored
+	}
 	for _, e := range c.findExpressions() {
 		rows, err := c.ask(ctx, e.query)
 		switch {
@@ -309,11 +313,8 @@ func (c *corrector) expressions(ctx context.Context) error {
 			return err
 		case len(rows) <= e.rank || rows[e.rank][0].String == "":
 			c.inexact = append(c.inexact, e.what)
-		case c.session.atLeast(80000):
+		default:
 			c.replace(e.tokens, storedExpression(rows[e.rank][0].String))
-		case rows[0][0].String != c.shown(e.tokens):
-			// Before 8.0 the listing ends at the first byte that cannot be printed.
-			c.inexact = append(c.inexact, e.what)
 		}
 	}
 	return nil
@@ -339,18 +340,16 @@ func storedExpression(listed string) string {
 	return string(text)
 }
 
-// bounds finds a partition's binary bound that 5.7 cannot print. Its listing then ends inside the quotes.
-func (c *corrector) bounds(ctx context.Context) error {
-	_, clause, _ := strings.Cut(c.text, "\n/*!50500 PARTITION BY ")
-	if c.session.atLeast(80000) || !strings.Contains(clause, "?") {
-		return nil
+// withBytesInHex respells the strings that are not UTF-8, which 5.7 prints as they are to a session that converts no results.
+func withBytesInHex(text string) string {
+	if utf8.ValidString(text) {
+		return text
 	}
-	rows, err := c.ask(ctx, "SELECT PARTITION_NAME, PARTITION_DESCRIPTION FROM information_schema.PARTITIONS WHERE TABLE_SCHEMA = '"+
-		quoteString.Replace(c.table.DB)+"' AND TABLE_NAME = '"+quoteString.Replace(c.table.Table)+"'")
-	for _, row := range rows {
-		if strings.Count(row[1].String, "'")%2 != 0 {
-			c.inexact = append(c.inexact, "the bound of partition "+display(row[0].String))
+	var hexes []replacement
+	for _, t := range lex(text, Session{}, nil) {
+		if t.kind == stringToken && !utf8.ValidString(t.text) {
+			hexes = append(hexes, replacement{t.start, t.end, fmt.Sprintf(" x'%x'", t.text)})
 		}
 	}
-	return err
+	return replaced(text, hexes)
 }

@@ -237,12 +237,6 @@ func (c *creator) send(ctx context.Context, s once.Statement) error {
 	switch db.Code(err) {
 	case mysql.ER_DB_CREATE_EXISTS, mysql.ER_SP_ALREADY_EXISTS, mysql.ER_TRG_ALREADY_EXISTS, mysql.ER_EVENT_ALREADY_EXISTS:
 		return nil // under a spelling that the target takes for the same
-	case mysql.ER_PARTITION_CONST_DOMAIN_ERROR:
-		// The source's table was partitioned by a difference of unsigned columns.
-		if s.Session.SQLMode&noUnsignedSubtraction == 0 {
-			s.Session.SQLMode |= noUnsignedSubtraction
-			return c.send(ctx, s)
-		}
 	case mysql.ER_ILLEGAL_HA, mysql.ER_ILLEGAL_HA_CREATE_OPTION, mysql.ER_TOO_BIG_ROWSIZE:
 		// The source may have taken the table with a warning.
 		if conn.ExecAll(ctx, "SET SESSION innodb_strict_mode = OFF") == nil {

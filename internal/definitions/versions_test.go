@@ -24,20 +24,25 @@ func TestWhat57CannotShowIsRefused(t *testing.T) {
 		"CREATE TABLE used (e ENUM('👍', '?') DEFAULT '👍', s SET('a', '🍐'), b VARBINARY(3) NOT NULL DEFAULT x'ff00', f FLOAT NOT NULL DEFAULT 1234567,"+
 			" g VARCHAR(9) AS (CONCAT(e, 'é?'))) PARTITION BY LIST COLUMNS (b) (PARTITION p VALUES IN ('?', 'a'))",
 		"INSERT INTO used (e, s, b) VALUES (1, 2, '?'), (2, 1, '?')",
-		"CREATE TABLE unused (e ENUM('👍'))", "CREATE TABLE computed (a INT, g VARCHAR(9) AS (CONCAT(a, '😀')))",
-		"CREATE TABLE bound (b VARBINARY(1)) PARTITION BY LIST COLUMNS (b) (PARTITION p VALUES IN (x'ff'))")
+		"CREATE TABLE unused (e ENUM('👍'))", "CREATE TABLE computed (a INT, g VARCHAR(9) AS (CONCAT(a, '😀')), h VARBINARY(9) AS (CONCAT(a, _binary x'ff')))",
+		"CREATE TABLE bound (b VARBINARY(1), e ENUM(x'ff01') CHARSET binary) PARTITION BY LIST COLUMNS (b) (PARTITION p VALUES IN (x'ff'))",
+		"SET NAMES latin1", "CREATE TABLE latin (a INT, g VARCHAR(9) AS (CONCAT(a, '\xe9')))")
 	set := r.read(r.reader())
 	for _, d := range set.Definitions {
-		if name := d.Object.Name.Table; (d.Inexact == "") != (name == "" || name == "used") {
+		if name := d.Object.Name.Table; (d.Inexact == "") != (name != "unused") {
 			t.Errorf("%s: the inexact parts are %q", d.Object, d.Inexact)
 		}
 	}
-	if err := r.create(set); err == nil || !strings.Contains(err.Error(), "cannot show the bound of partition p exactly") {
+	if err := r.create(set); err == nil || !strings.Contains(err.Error(), "cannot show the members of column e exactly") {
 		t.Fatal(err)
 	}
-	r.target.Exec(t, "USE d", "CREATE TABLE unused (e ENUM('👍'))", "CREATE TABLE computed (a INT)", "CREATE TABLE bound (b VARBINARY(1))")
+	r.target.Exec(t, "USE d", "CREATE TABLE unused (e ENUM('👍'))")
 	r.copy()
 	r.target.Exec(t, "INSERT INTO d.used (e, s, b) VALUES (1, 2, '?'), (2, 1, '?')")
+	for _, server := range []*mysqltest.Server{r.source, r.target} {
+		server.Exec(t, "INSERT INTO d.computed (a) VALUES (1)", "INSERT INTO d.bound VALUES (x'ff', 1)", "INSERT INTO d.latin (a) VALUES (1)")
+	}
+	r.requireSame("SELECT HEX(c.g), HEX(h), HEX(e), HEX(l.g) FROM d.computed c, d.bound, d.latin l")
 	r.requireSame("SELECT HEX(e), HEX(s), HEX(DEFAULT(e)), HEX(DEFAULT(b)), f + 0e0, HEX(g) FROM d.used")
 }
 
