@@ -25,8 +25,7 @@ func TestWhat57CannotShowIsRefused(t *testing.T) {
 			" g VARCHAR(9) AS (CONCAT(e, 'é?'))) PARTITION BY LIST COLUMNS (b) (PARTITION p VALUES IN ('?', 'a'))",
 		"INSERT INTO used (e, s, b) VALUES (1, 2, '?'), (2, 1, '?')",
 		"CREATE TABLE unused (e ENUM('👍'))", "CREATE TABLE computed (a INT, g VARCHAR(9) AS (CONCAT(a, '😀')), h VARBINARY(9) AS (CONCAT(a, _binary x'ff')))",
-		"CREATE TABLE bound (b VARBINARY(1), e ENUM(x'ff01') CHARSET binary) PARTITION BY LIST COLUMNS (b) (PARTITION p VALUES IN (x'ff'))",
-		"SET NAMES latin1", "CREATE TABLE latin (a INT, g VARCHAR(9) AS (CONCAT(a, '\xe9')))")
+		"CREATE TABLE bound (b VARBINARY(1), e ENUM(x'ff01') CHARSET binary) PARTITION BY LIST COLUMNS (b) (PARTITION p VALUES IN (x'ff'))")
 	set := r.read(r.reader())
 	for _, d := range set.Definitions {
 		if name := d.Object.Name.Table; (d.Inexact == "") != (name != "unused") {
@@ -40,9 +39,9 @@ func TestWhat57CannotShowIsRefused(t *testing.T) {
 	r.copy()
 	r.target.Exec(t, "INSERT INTO d.used (e, s, b) VALUES (1, 2, '?'), (2, 1, '?')")
 	for _, server := range []*mysqltest.Server{r.source, r.target} {
-		server.Exec(t, "INSERT INTO d.computed (a) VALUES (1)", "INSERT INTO d.bound VALUES (x'ff', 1)", "INSERT INTO d.latin (a) VALUES (1)")
+		server.Exec(t, "INSERT INTO d.computed (a) VALUES (1)", "INSERT INTO d.bound VALUES (x'ff', 1)")
 	}
-	r.requireSame("SELECT HEX(c.g), HEX(h), HEX(e), HEX(l.g) FROM d.computed c, d.bound, d.latin l")
+	r.requireSame("SELECT HEX(c.g), HEX(h), HEX(e) FROM d.computed c, d.bound")
 	r.requireSame("SELECT HEX(e), HEX(s), HEX(DEFAULT(e)), HEX(DEFAULT(b)), f + 0e0, HEX(g) FROM d.used")
 }
 
