@@ -103,6 +103,9 @@ func (r *reader) statement(ctx context.Context, logged *binlog.Statement) error 
 	r.in.split = true
 	r.unfinished.reach(to.Seq)
 	if err := r.crew.Alone(ctx, to, end, func(after progress.Progress) error {
+		if err := r.guard.Statement(ctx, statement.Parsed(), r.barrier.Dictionary(), r.in.leftOut); err != nil {
+			return r.at(logged.Position, err)
+		}
 		err := r.copier.Statement(ctx, statement.Parsed(), func(onPending bool) error {
 			logged.Session.NoForeignKeyChecks = logged.Session.NoForeignKeyChecks || onPending
 			return r.barrier.Apply(ctx, statement, to.Seq-1, feed.Place(r.in.GTID, logged.Position), after)

@@ -82,6 +82,7 @@ func jobBetween(t *testing.T, from, to *mysqltest.Server) *job {
 	server := must(db.ParseURL(from.URL()))
 	j.config = barrier.Config{
 		Source: &server, Filter: new(filter.Filter), Workers: 2, Logger: slog.New(slog.NewTextHandler(&j.log, nil)),
+		Split:  func(context.Context) (bool, error) { return true, nil },
 		Server: schema.Session{Version: schema.ParseVersion(from.Value(t, "SELECT @@version"))},
 	}
 	return j

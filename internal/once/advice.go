@@ -17,11 +17,14 @@ import (
 // Precondition returns the next step if the target refused a source's statement
 // for want of a privilege or a setting, and otherwise "". account is quoted for a GRANT.
 func Precondition(err error, s *schema.Statement, f *filter.Filter, account string) string {
+	const tableWithoutPrimaryKey = 3750
 	switch code := db.Code(err); {
 	case code == mysql.ER_BINLOG_UNSAFE_ROUTINE || code == mysql.ER_BINLOG_CREATE_ROUTINE_NEED_SUPER:
 		return "on the target, SET PERSIST log_bin_trust_function_creators = ON; then start again"
 	case code == mysql.ER_UNKNOWN_TIME_ZONE:
 		return "load the time zone tables into the target with mysql_tzinfo_to_sql, and start again"
+	case code == tableWithoutPrimaryKey:
+		return "on the target, turn sql_require_primary_key off, or GRANT SESSION_VARIABLES_ADMIN ON *.* TO " + account + "; then start again"
 	case fault.Denied(err):
 		return "on the target, " + grant(err, s, f, account) + "; then start again"
 	}
