@@ -27,6 +27,7 @@ func (r *reader) addRows(ctx context.Context, rows *binlog.Rows) error {
 			return r.at(rows.Position, err)
 		}
 	}
+	r.writers.Origins.Note(r.feed.Session())
 	pending, err := r.copier.Takes(ctx, rows)
 	if err != nil {
 		return err
@@ -37,7 +38,7 @@ func (r *reader) addRows(ctx context.Context, rows *binlog.Rows) error {
 		if way, tally, err = r.resolver.Resolve(ctx, rows, &r.in.Transaction); err != nil {
 			return r.at(rows.Position, err)
 		}
-		if err := r.refuseUnfit(way); err != nil {
+		if err := r.prepare(ctx, way); err != nil {
 			return r.at(rows.Position, err)
 		}
 	}
@@ -77,6 +78,23 @@ func (r *reader) addRows(ctx context.Context, rows *binlog.Rows) error {
 		return r.crew.Pass(ctx, to, 0)
 	}
 	return nil
+}
+
+// prepare readies the open transaction's rows for their route, which is nil for rows that are left out.
+func (r *reader) prepare(ctx context.Context, way *route.Route) error {
+	if way == nil {
+		return nil
+	}
+	if err := r.refuseUnfit(way); err != nil {
+		return err
+	}
+	if way.Source.ColumnsUnknown {
+		// The source's account may not see the table, so no other job knows of it yet.
+		if err := r.guard.Rows(ctx, way.Source.Name, r.barrier.Dictionary()); err != nil {
+			return err
+		}
+	}
+	return r.writers.Prepare(ctx, way, &r.in.Transaction, r.feed.Session())
 }
 
 func (r *reader) noteRows(way *route.Route, to progress.Point) {

@@ -46,6 +46,8 @@ type Column struct {
 	Name string
 	// Expression is as SHOW CREATE TABLE prints it.
 	Expression string
+	// Inputs names the columns that it reads.
+	Inputs []string
 	// Zoned says that it may depend on the time zone, and Unlogged on a variable that the log does not hold.
 	Zoned, Unlogged bool
 }
@@ -100,7 +102,7 @@ func Of(t *schema.Table) (e Expressions) {
 			e.ZonedFunctional = e.ZonedFunctional || x.kind == ofIndex
 		}
 		if x.kind == ofColumn {
-			e.Columns = append(e.Columns, Column{Name: x.name, Expression: x.text, Zoned: zoned, Unlogged: in.variables})
+			e.Columns = append(e.Columns, Column{Name: x.name, Expression: x.text, Inputs: x.columns(t), Zoned: zoned, Unlogged: in.variables})
 		}
 	}
 	slices.Sort(e.Timestamps)
@@ -137,6 +139,15 @@ func (x expression) indexed(t *schema.Table) (indexed, unique bool) {
 		}
 	}
 	return indexed || x.kind == ofIndex, unique
+}
+
+func (x expression) columns(t *schema.Table) (names []string) {
+	for _, c := range t.Columns {
+		if hasName(x.words, c.Name) && !strings.EqualFold(c.Name, x.name) {
+			names = append(names, c.Name)
+		}
+	}
+	return names
 }
 
 // inputs are what an expression depends on besides the row's bytes.

@@ -53,13 +53,15 @@ func (s Session) Local(instant int64) (_ time.Time, exact bool) {
 	return time.Unix(instant+int64(s.zone.rules.offset(instant)), 0).UTC(), !s.zone.rules.ambiguous(instant)
 }
 
-// PadsChars reports whether CHAR values are read with their padding, so that a literal may not find them.
-func (s Session) PadsChars() bool { return s.mode&paddedChars != 0 }
-
-// ForReading returns the session under which a literal finds any value that a table holds.
-func (s Session) ForReading() Session {
-	s.mode = s.mode&^(paddedChars|noZeroDates) | invalidDates
+// Unpadded returns the session without PAD_CHAR_TO_FULL_LENGTH, under which a literal may not find a CHAR value.
+func (s Session) Unpadded() Session {
+	s.mode &^= paddedChars
 	return s
+}
+
+// SameZone reports whether two sessions differ in their sql_mode at most.
+func (s Session) SameZone(other Session) bool {
+	return s.zone == other.zone && s.offset == other.offset
 }
 
 // At returns the session with an offset, in seconds, as its zone. MySQL has whole minutes only.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/schema"
 )
 
@@ -51,7 +52,7 @@ func (r *Route) Fits(now *schema.Table) bool {
 	was := r.Target
 	return was.Engine == now.Engine && reflect.DeepEqual(was.Columns, now.Columns) &&
 		reflect.DeepEqual(bindingKeys(was), bindingKeys(now)) && reflect.DeepEqual(was.ForeignKeys, now.ForeignKeys) &&
-		(len(now.Triggers) == 0 || len(was.Triggers) > 0)
+		computed.Of(now).Text == r.Expressions.Text && (len(now.Triggers) == 0 || len(was.Triggers) > 0)
 }
 
 // bindingKeys returns the keys that are unique or have an expression.

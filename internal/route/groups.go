@@ -3,6 +3,7 @@ package route
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/partwise/partwise/internal/schedule"
@@ -15,8 +16,8 @@ type groups struct {
 	// parent is a union-find forest over the tables that a foreign key starts or ends at.
 	parent  map[schema.Name]schema.Name
 	numbers map[schema.Name]schedule.Group
-	// cascading holds the tables whose updates or deletes a foreign key passes on.
-	cascading map[schema.Name]bool
+	// cascading has, for each table, those to which a foreign key passes its updates or deletes on.
+	cascading map[schema.Name][]schema.Name
 	// foldsNames means that the target's lower_case_table_names is not 0, so that it lists names in its own spelling.
 	foldsNames bool
 }
@@ -33,14 +34,16 @@ func loadGroups(ctx context.Context, target schema.Querier) (*groups, error) {
 		return nil, fmt.Errorf("read the target's lower_case_table_names: %w", err)
 	}
 	g := &groups{
-		parent: map[schema.Name]schema.Name{}, numbers: map[schema.Name]schedule.Group{}, cascading: map[schema.Name]bool{},
+		parent: map[schema.Name]schema.Name{}, numbers: map[schema.Name]schedule.Group{}, cascading: map[schema.Name][]schema.Name{},
 		foldsNames: folds[0][0].String != "0",
 	}
 	for _, row := range rows {
-		child := g.root(g.fold(schema.Name{DB: row[0].String, Table: row[1].String}))
+		referring := g.fold(schema.Name{DB: row[0].String, Table: row[1].String})
 		referenced := g.fold(schema.Name{DB: row[2].String, Table: row[3].String})
-		g.cascading[referenced] = g.cascading[referenced] || row[4].String == "1"
-		parent := g.root(referenced)
+		if row[4].String == "1" {
+			g.cascading[referenced] = append(g.cascading[referenced], referring)
+		}
+		child, parent := g.root(referring), g.root(referenced)
 		g.parent[parent], g.parent[child] = parent, parent
 	}
 	return g, nil
@@ -63,7 +66,17 @@ func (g *groups) root(name schema.Name) schema.Name {
 	}
 }
 
-func (g *groups) cascades(name schema.Name) bool { return g.cascading[g.fold(name)] }
+// cascades lists the tables that a table's changes can reach, directly or through others.
+func (g *groups) cascades(name schema.Name) (reached []schema.Name) {
+	for next := []schema.Name{g.fold(name)}; len(next) > 0; next = next[1:] {
+		for _, child := range g.cascading[next[0]] {
+			if !slices.Contains(reached, child) {
+				reached, next = append(reached, child), append(next, child)
+			}
+		}
+	}
+	return reached
+}
 
 func (g *groups) of(name schema.Name) (group schedule.Group, tied bool) {
 	name = g.fold(name)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/home"
 	"github.com/partwise/partwise/internal/schedule"
@@ -171,7 +172,9 @@ func (r *Resolver) source(name schema.Name) *schema.Table {
 func (r *Resolver) reroute(ctx context.Context, t *table, rows *binlog.Rows, target *schema.Table) error {
 	route := newRoute(rows.Table, r.source(t.name), target)
 	route.group, route.tied = r.groups.of(target.Name)
-	route.ordered = route.ordered || r.groups.cascades(target.Name)
+	if err := r.followCascades(ctx, route); err != nil {
+		return err
+	}
 	route.lanes = rows.Partition != binlog.NoPartition && !route.tied && route.Transactional && independentPartitions(route.Source, target)
 	old := t.route
 	if old != nil && old.Source == route.Source && old.Target == target {
@@ -193,6 +196,23 @@ func (r *Resolver) reroute(ctx context.Context, t *table, rows *binlog.Rows, tar
 		}
 	}
 	t.logged, t.route, t.groups = rows.Table, route, r.groups
+	return nil
+}
+
+// followCascades gives a route what the tables need that its changes cascade to.
+func (r *Resolver) followCascades(ctx context.Context, route *Route) error {
+	for _, name := range r.groups.cascades(route.Target.Name) {
+		route.ordered = true
+		child, err := r.config.Cache.Lookup(ctx, name)
+		if errors.Is(err, schema.ErrNoTable) || fault.Denied(err) {
+			continue
+		} else if err != nil {
+			return fmt.Errorf("read %s on the target: %w", name, err)
+		}
+		if computed.Of(child).ZonedIndex {
+			route.cascadesToZoned, route.Expressions.Any, route.Expressions.Zoned = true, true, true
+		}
+	}
 	return nil
 }
 

@@ -3,15 +3,19 @@
 package route
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/binlogwriter"
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/conflict"
+	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/home"
 	"github.com/partwise/partwise/internal/schedule"
 	"github.com/partwise/partwise/internal/sqlwriter"
@@ -38,6 +42,8 @@ type Route struct {
 	// Rules are the job's. Compared says that each before image must be compared with the target's row.
 	Rules    home.Rules
 	Compared bool
+	// Expressions are those that writing a row evaluates.
+	Expressions computed.Expressions
 	// Confirmed is what the workers have found of Target on the server.
 	Confirmed *Confirmation
 
@@ -53,6 +59,11 @@ type Route struct {
 	tied      bool
 	locksGaps bool
 	tallies   map[binlog.PartitionID]*Tally
+	// copied is the origin of all rows on a Direct route.
+	copied *computed.Origin
+	// cascadesToZoned says that a foreign key passes changes on to a table whose index entries depend on the time zone.
+	cascadesToZoned bool
+	signed          atomic.Bool
 	// homed says that the source may write only the partitions that are owned.
 	homed bool
 	owned []bool
@@ -61,7 +72,7 @@ type Route struct {
 func newRoute(logged *binlog.TableMap, source, target *schema.Table) *Route {
 	return &Route{
 		Logged: logged, Source: source, Target: target, Transactional: strings.EqualFold(target.Engine, "InnoDB"),
-		Confirmed: newConfirmation(target), name: target.Name.String(), locksGaps: locksGaps(target), tallies: map[binlog.PartitionID]*Tally{},
+		Expressions: computed.Of(target), Confirmed: newConfirmation(target), name: target.Name.String(), locksGaps: locksGaps(target), tallies: map[binlog.PartitionID]*Tally{},
 		// InnoDB takes the ids of a full-text index's documents only in ascending order.
 		ordered: target.ColumnIndex("FTS_DOC_ID") >= 0,
 	}
@@ -79,6 +90,8 @@ type Transaction struct {
 	Number uint64
 	GTID   binlog.GTID
 	Time   time.Time
+	// Each origin is set before the first change that needs it is queued.
+	origin, zonedOrigin *computed.Origin
 }
 
 // Work is the content of a change.
@@ -203,6 +216,14 @@ func (r *Route) Subject(id binlog.PartitionID) string {
 		return fmt.Sprintf("%s, partition %s (source #%d)", subject, p.Name, id)
 	}
 	return fmt.Sprintf("%s, partition %s (source #%d, target %s)", subject, p.Name, id, p.Targets)
+}
+
+// about names the table in a stop.
+func (r *Route) about(err error) error {
+	if stop, ok := errors.AsType[*fault.Error](err); ok {
+		stop.Subject = r.Subject(binlog.NoPartition)
+	}
+	return err
 }
 
 // mostTargets bounds the names shown for a partition that is spread over many.

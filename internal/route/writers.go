@@ -89,7 +89,7 @@ func (w *Writers) UsesSQL(ctx context.Context, source *schema.Table, name schema
 }
 
 // Direct returns a route for events that carry no partition id and do not pass
-// through the scheduler. Its writer keeps their order.
+// through the scheduler. Its writer keeps their order, and takes them to come from a new session of the source's.
 func (w *Writers) Direct(ctx context.Context, logged *binlog.TableMap, source, target *schema.Table) (*Route, error) {
 	r := newRoute(logged, source, target)
 	if err := w.choose(ctx, r); err != nil {
@@ -97,6 +97,14 @@ func (w *Writers) Direct(ctx context.Context, logged *binlog.TableMap, source, t
 	}
 	if r.Raw != nil {
 		r.Raw = binlogwriter.NewTable(logged, target, nil)
+	}
+	if r.Expressions.Any || r.Expressions.Subtracts {
+		origin, err := w.Origins.Default(ctx, r.Expressions.Zoned)
+		if err != nil {
+			return nil, r.about(err)
+		}
+		r.copied = &origin
+		r.noteOrigin(origin)
 	}
 	return r, nil
 }

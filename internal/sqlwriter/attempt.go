@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/db"
 )
 
 // An attempt turns changes into statements, in the order given, and sends them.
@@ -28,6 +29,10 @@ type attempt struct {
 	checksKnown bool
 	// wave is that of the group's rows.
 	wave int32
+}
+
+func (p *Plan) newAttempt(conn *db.Conn) *attempt {
+	return &attempt{plan: p, out: pipeline{conn: conn}, encoder: encoder{session: p.session}}
 }
 
 func (a *attempt) run(ctx context.Context, changes iter.Seq[change]) error {
@@ -69,8 +74,7 @@ func (a *attempt) add(ctx context.Context, c change) error {
 	if err != nil {
 		return err
 	}
-	readBack := a.plan.zoned != "" && c.event.Op != binlog.Delete
-	alone := len(e.ahead) > 0 || e.alone && !inserts || readBack
+	alone := len(e.ahead) > 0 || e.alone && !inserts
 	if g.count > 0 && (alone || len(e.buf) > maxStatement || !inserts && !g.admits(&row)) {
 		// The row starts the next statement.
 		e.buf, e.ahead = e.buf[:e.rowStart], nil
@@ -82,10 +86,7 @@ func (a *attempt) add(ctx context.Context, c change) error {
 	if g.add(c.event, &row); !alone {
 		return nil
 	}
-	if err := a.endGroup(ctx); err != nil || !readBack {
-		return err
-	}
-	return a.readBack(ctx)
+	return a.endGroup(ctx)
 }
 
 // endGroup queues the statement for the rows so far.

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+
+	"github.com/partwise/partwise/internal/computed"
 )
 
 const (
@@ -21,7 +23,9 @@ const (
 // chunk each, and the server joins them. Only a single value is then bounded by
 // max_allowed_packet, as it is for any client.
 type encoder struct {
-	buf []byte
+	// session, unless nil, is the connection's instead.
+	session *computed.Session
+	buf     []byte
 	// rowStart is where the current row begins in buf.
 	rowStart int
 	// ahead holds the chunks that the current row needs in variables.

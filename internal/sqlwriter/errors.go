@@ -98,6 +98,16 @@ func explain(err error) error {
 	return err
 }
 
+// expressionWarnings are those that functions and operators raise. They name no column.
+var expressionWarnings = []uint16{
+	mysql.ER_TRUNCATED_WRONG_VALUE, mysql.ER_DIVISION_BY_ZERO, mysql.ER_WRONG_VALUE_FOR_TYPE, mysql.ER_DATETIME_FUNCTION_OVERFLOW,
+	mysql.ER_UNKNOWN_ERROR, // a cast that changes the sign
+	mysql.ER_ZLIB_Z_DATA_ERROR,
+	3020, // a logarithm of no positive number
+	3155, // a JSON number out of a cast's range
+	3156, // a JSON value that a cast does not take
+}
+
 // explainWarning returns the error that a warning or note stands for, or nil
 // if it says nothing about a value that was written.
 func (p *Plan) explainWarning(w *mysql.MyError, note bool) error {
@@ -106,7 +116,10 @@ func (p *Plan) explainWarning(w *mysql.MyError, note bool) error {
 	}
 	// The source rounded what it computed in the same way.
 	name := columnIn(w.Message)
-	if note && (valueReasons[w.Code] == reasonExpression || slices.Contains(p.generated, name)) {
+	if (note || p.session != nil) && (valueReasons[w.Code] == reasonExpression || p.isGenerated(name)) {
+		return nil
+	}
+	if p.session != nil && name == "" && slices.Contains(expressionWarnings, w.Code) {
 		return nil
 	}
 	if err := explain(w); !errors.Is(err, w) {

@@ -53,7 +53,7 @@ func (f *Finder) Keyless() bool { return len(f.plan.keys) == 0 && !f.virtualKey 
 
 // Compare returns ErrRowDiffers unless the target has each of these whole rows, byte for byte.
 func (f *Finder) Compare(ctx context.Context, conn *db.Conn, images []binlog.Image) error {
-	a := attempt{plan: f.plan, out: pipeline{conn: conn}}
+	a := f.plan.newAttempt(conn)
 	for _, image := range images {
 		a.before = image.Cells(a.before)
 		e := &a.encoder

@@ -10,6 +10,7 @@ import (
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/compat"
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/conflict"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/partition"
@@ -27,12 +28,15 @@ type Plan struct {
 	keys []*key
 	// ownStamps are the quoted names of ON UPDATE columns that only the target has.
 	ownStamps []string
-	// generated are the names of the target's generated columns.
-	generated []string
+	// generated are the target's generated columns, and compared those whose values a Check compares.
+	generated []*schema.Column
+	compared  []*generated
+	// partitionKeys are the quoted names of the generated columns that decide a row's partition.
+	partitionKeys []string
 	// unmatched are the logged indexes of generated columns that no row can be found by.
 	unmatched []int
-	// zoned names a generated column that makes each written row worth reading back, if there is one.
-	zoned string
+	// session is the connection's, or nil for the one that SetUp gives.
+	session *computed.Session
 	// transactional means that a savepoint can take an attempt back.
 	transactional bool
 	// quiet means that only generated columns can raise notes, which are then not recorded.
@@ -70,6 +74,14 @@ func NewPlan(logged *binlog.TableMap, source, target *schema.Table, m *partition
 // share no key may still cascade to the same rows. Call it before the first Write.
 func (p *Plan) KeepOrder() { p.ordered = true }
 
+// In returns the plan for a connection that has a session like the source's. That is not
+// strict, so the warnings of expressions pass, and the caller compares their results.
+func (p *Plan) In(session computed.Session) *Plan {
+	in := *p
+	in.session = &session
+	return &in
+}
+
 func (p *Plan) build(logged *binlog.TableMap, source, target *schema.Table) error {
 	if len(target.Triggers) > 0 {
 		return fmt.Errorf("%w (%s): drop them there until the cut-over", ErrTriggers, strings.Join(target.Triggers, ", "))
@@ -94,7 +106,7 @@ func (p *Plan) build(logged *binlog.TableMap, source, target *schema.Table) erro
 	for i, at := range positions {
 		to := &target.Columns[i]
 		if to.Generated != schema.NotGenerated {
-			p.generated = append(p.generated, to.Name)
+			p.addGenerated(to, target)
 		}
 		if at < 0 {
 			if to.OnUpdate {
@@ -118,8 +130,9 @@ func (p *Plan) build(logged *binlog.TableMap, source, target *schema.Table) erro
 	}
 	p.findKeys(target)
 	p.unindexed = len(target.Keys) == 0
-	p.zoned = p.zonedColumn(target)
-	p.quiet = computes(target) && !slices.ContainsFunc(p.columns, (*column).mayNarrow)
+	expressions := computed.Of(target)
+	p.findGenerated(expressions)
+	p.quiet = expressions.Any && !slices.ContainsFunc(p.columns, (*column).mayNarrow)
 	p.conflicts = conflict.New(logged, positions, target)
 	p.ordered = len(p.keys) == 0 || !p.conflicts.Identified() ||
 		slices.ContainsFunc(target.ForeignKeys, func(f schema.ForeignKey) bool { return f.Parent == target.Name })
@@ -142,12 +155,11 @@ func (p *Plan) findKeys(target *schema.Table) {
 	}
 }
 
-// computes reports whether the target evaluates expressions when a row is written.
-func computes(t *schema.Table) bool {
-	return slices.ContainsFunc(t.Columns, func(c schema.Column) bool { return c.Generated != schema.NotGenerated }) ||
-		slices.ContainsFunc(t.Keys, func(k schema.Key) bool {
-			return slices.ContainsFunc(k.Parts, func(part schema.KeyPart) bool { return part.Column == "" })
-		})
+func (p *Plan) addGenerated(c *schema.Column, target *schema.Table) {
+	p.generated = append(p.generated, c)
+	if target.LayoutUnknown || slices.ContainsFunc(target.Layout.Columns(), func(name string) bool { return strings.EqualFold(name, c.Name) }) {
+		p.partitionKeys = append(p.partitionKeys, db.Ident(c.Name))
+	}
 }
 
 // keyFor returns the best key that has a value for each column in a before image, or nil.

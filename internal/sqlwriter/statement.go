@@ -120,6 +120,10 @@ func (s *statement) assignments() {
 		name := s.plan.columns[max(0, slices.IndexFunc(s.plan.columns, (*column).writable))].quoted
 		s.sql(name, "=", name)
 	}
+	// Unless these are assigned, the server takes the row to stay in the partitions that the condition names.
+	for _, name := range s.plan.partitionKeys {
+		s.sql(",", name, "=DEFAULT")
+	}
 }
 
 func (k *key) index(c *column) int {

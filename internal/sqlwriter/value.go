@@ -7,9 +7,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/compat"
+	"github.com/partwise/partwise/internal/computed"
 )
 
 // value writes an expression that stores exactly the cell's value in the
@@ -76,8 +78,16 @@ func (e *encoder) dropDigits(c *column, have, keep int) error {
 
 func (e *encoder) temporal(c *column, cell binlog.Cell) (err error) {
 	e.sql("'")
+	start := len(e.buf)
 	if e.buf, err = c.logged.AppendTemporal(e.buf, cell); err != nil {
 		return err
+	}
+	if c.family == compat.Timestamps && e.session != nil && computed.Instant(c.logged, cell) != 0 {
+		local, exact := e.session.Local(computed.Instant(c.logged, cell))
+		if !exact {
+			return c.refuse("it lies in the hour that the time zone repeats")
+		}
+		copy(e.buf[start:], local.Format(time.DateTime))
 	}
 	if err := e.dropDigits(c, c.logged.Scale, c.to.Scale); err != nil {
 		return err

@@ -13,15 +13,19 @@ import (
 	"github.com/partwise/partwise/internal/db"
 )
 
-// session lets in everything that a source can hold and nothing that would be
-// changed on the way. English messages are how a warning's column is found.
-const session = "SET NAMES utf8mb4, sql_mode='STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', time_zone='+00:00', " +
-	"sql_safe_updates=0, sql_auto_is_null=0, sql_big_selects=1, range_optimizer_max_mem_size=0, lc_messages='en_US'"
+// usualSession lets in everything that a source can hold and nothing that would be changed on the way.
+var usualSession = "SET time_zone='+00:00', sql_mode=" + db.SQLMode("STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES")
+
+// otherSettings never change. English messages are how a warning's column is found.
+const otherSettings = "SET NAMES utf8mb4, sql_safe_updates=0, sql_auto_is_null=0, sql_big_selects=1, range_optimizer_max_mem_size=0, lc_messages='en_US'"
+
+// Reset gives a connection back the sql_mode and time zone of SetUp.
+func Reset(ctx context.Context, conn *db.Conn) error { return conn.ExecAll(ctx, usualSession) }
 
 // SetUp prepares a connection for Write. It sets the session's character set,
-// sql_mode and time zone, which must then stay, and allows several statements in a query.
+// sql_mode and time zone, which only Plan.In allows to change, and allows several statements in a query.
 func SetUp(ctx context.Context, conn *db.Conn) error {
-	if _, err := conn.Exec(ctx, session); err != nil {
+	if err := conn.ExecAll(ctx, otherSettings, usualSession); err != nil {
 		return fmt.Errorf("set up the target's session: %w", err)
 	}
 	limit, err := maxPacket(ctx, conn)
@@ -66,14 +70,16 @@ func (p *Plan) write(ctx context.Context, conn *db.Conn, events []*binlog.Rows) 
 	if len(events) == 0 {
 		return nil
 	}
-	careful := attempt{plan: p, out: pipeline{conn: conn, judge: p.explainWarning}}
+	careful := p.newAttempt(conn)
+	careful.out.judge = p.explainWarning
 	if !p.transactional {
 		careful.joinInserts = true
 		return careful.run(ctx, inOrder(events))
 	}
 	changes, independent := p.arrange(events)
 	grouped := func(start string, named bool, marker *key) (*attempt, error) {
-		a := &attempt{plan: p, out: pipeline{conn: conn}, named: named, joinInserts: true, joinOthers: independent || marker != nil, marker: marker}
+		a := p.newAttempt(conn)
+		a.named, a.joinInserts, a.joinOthers, a.marker = named, true, independent || marker != nil, marker
 		if err := a.out.queue(ctx, []byte(start), outcome{}); err != nil {
 			return a, err
 		}

@@ -136,20 +136,26 @@ func TestColumnsMatchByName(t *testing.T) {
 	}
 }
 
-func TestGeneratedFromTheTimeZone(t *testing.T) {
+func TestAnUpdateMovesARowThroughAGeneratedColumn(t *testing.T) {
 	source, target := mysqltest.Pair(t)
-	const table = "(id INT PRIMARY KEY, at TIMESTAMP NULL, n INT, day DATE AS (DATE(at)) STORED)"
-	workload := func(hour string) []string {
-		return []string{
-			"SET time_zone = '+09:00'", "INSERT INTO t (id, at) VALUES (1, '2020-01-01 12:00'), (2, NULL)", "SET binlog_row_image = MINIMAL",
-			"UPDATE t SET n = 1", "UPDATE t SET at = '2020-01-02 " + hour + ":00' WHERE id = 1", "DELETE FROM t WHERE id = 2",
+	const (
+		plain  = "(id INT PRIMARY KEY, grams INT)"
+		stored = "(id INT, grams INT, class INT AS (grams DIV 100) STORED NOT NULL, PRIMARY KEY (id, class))"
+		byHash = " PARTITION BY HASH (class) PARTITIONS 4"
+	)
+	for _, c := range []struct{ source, target string }{
+		{stored + byHash, stored + byHash},
+		{stored, stored + " PARTITION BY RANGE (id) SUBPARTITION BY KEY (class) SUBPARTITIONS 3 (PARTITION p VALUES LESS THAN MAXVALUE)"},
+		{"(id INT, grams INT, class INT AS (grams DIV 100) STORED)" + byHash, "(id INT, grams INT, class INT AS (grams DIV 100) STORED)" + byHash},
+		{"(id INT, grams INT, class INT AS (grams DIV 100) VIRTUAL)" + byHash, "(id INT, grams INT, class INT AS (grams DIV 100) VIRTUAL)" + byHash},
+		{plain, stored + byHash},
+	} {
+		unlike(t, source, target, c.source, c.target, "INSERT INTO t (id, grams) VALUES (1, 50), (2, 50), (3, 150)", "UPDATE t SET grams = grams + 100",
+			"UPDATE t SET grams = grams + 200, id = id + 10 WHERE id = 2", "UPDATE t SET grams = grams + 1").mustReplay(source)
+		const rows = "SELECT GROUP_CONCAT(id, ' ', grams ORDER BY id) FROM d.t"
+		if got, want := target.Value(t, rows), source.Value(t, rows); got != want {
+			t.Errorf("%s has %s, want %s", c.target, got, want)
 		}
-	}
-	unlike(t, source, target, table, table, workload("12")...).mustReplay(source)
-	mysqltest.RequireSameRows(t, source, target, "d")
-	err := unlike(t, source, target, table, table, workload("01")...).replay(source)
-	if refusal, ok := errors.AsType[*ValueError](err); !ok || refusal.Column != "day" {
-		t.Errorf("got %v", err)
 	}
 }
 

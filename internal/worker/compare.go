@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/route"
@@ -12,9 +11,9 @@ import (
 
 // writeCompared writes events only if the target has each row as the source had
 // it. Neither writer sees to that: both find a row by its key alone.
-func (w *Worker) writeCompared(ctx context.Context, r *route.Route, events []*binlog.Rows, when time.Time) error {
+func (w *Worker) writeCompared(ctx context.Context, r *route.Route, events []*binlog.Rows, in *route.Transaction) error {
 	if !r.Compared || !slices.ContainsFunc(events, func(e *binlog.Rows) bool { return e.Op != binlog.Insert }) {
-		return w.writeEvents(ctx, r, events, when)
+		return w.writeComputed(ctx, r, events, in)
 	}
 	finder, err := r.Finder()
 	if err != nil {
@@ -28,7 +27,7 @@ func (w *Worker) writeCompared(ctx context.Context, r *route.Route, events []*bi
 		if err := finder.Compare(ctx, w.conn, expected); err != nil {
 			return err
 		}
-		if err := w.writeEvents(ctx, r, events[:n], when); err != nil {
+		if err := w.writeComputed(ctx, r, events[:n], in); err != nil {
 			return err
 		}
 		events = events[n:]

@@ -45,8 +45,16 @@ func (w *Worker) Confirm(ctx context.Context, routes ...*route.Route) error {
 func (w *Worker) lockDefinitions(ctx context.Context, routes []*route.Route) (opened uint64, err error) {
 	var query strings.Builder
 	query.WriteString("SELECT ")
+	var hints []string
 	if w.lockWait > 0 {
-		fmt.Fprintf(&query, "/*+ SET_VAR(lock_wait_timeout = %d) */ ", w.lockWait)
+		hints = append(hints, fmt.Sprintf("SET_VAR(lock_wait_timeout = %d)", w.lockWait))
+	}
+	// The mode in which a table is opened decides how its expressions subtract.
+	if slices.ContainsFunc(routes, (*route.Route).SubtractsSigned) {
+		hints = append(hints, "SET_VAR(sql_mode = 'NO_UNSIGNED_SUBTRACTION')")
+	}
+	if hints != nil {
+		query.WriteString("/*+ " + strings.Join(hints, " ") + " */ ")
 	}
 	query.WriteString("VARIABLE_VALUE")
 	for joined := range slices.Chunk(routes, mostJoined) {

@@ -180,7 +180,15 @@ func Explain(r *route.Route, op binlog.Op, cause error) *fault.Error {
 	}
 	f := &fault.Error{Class: fault.NeedsPerson}
 	value, inexact := errors.AsType[*sqlwriter.ValueError](cause)
+	generated, otherValue := errors.AsType[*sqlwriter.GeneratedError](cause)
 	switch code := db.Code(cause); {
+	case otherValue:
+		f.Cause = generated.Error()
+		f.Next = "give the target's table the source's expression, and the target the source's time_zone, sql_mode, div_precision_increment, " +
+			"default_week_format and lc_time_names, followed by FLUSH TABLES" + again
+	case code == mysql.ER_DATA_OUT_OF_RANGE && r.SubtractsSigned():
+		f.Cause = "an expression of the target's table is out of range, since a session without NO_UNSIGNED_SUBTRACTION has opened the table"
+		f.Next = "add that mode to the target's global sql_mode, run FLUSH TABLES there" + again
 	case inexact:
 		f.Cause, f.Next = value.Error(), "give the target's table the source's columns or wider ones, or where they are the same use --writer binlog"+again
 	case missing(cause):

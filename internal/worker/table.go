@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/route"
 	"github.com/partwise/partwise/internal/schedule"
@@ -56,7 +57,7 @@ func byRoute(changes []route.Change) iter.Seq[[]route.Change] {
 
 // writeTable hands changes of one route to its writer.
 func (w *Worker) writeTable(ctx context.Context, changes []route.Change) error {
-	r, when := changes[0].Work.Route, changes[len(changes)-1].Work.Transaction.Time
+	r := changes[0].Work.Route
 	if !r.Transactional && (r.Compared || w.config.SourceWins || w.repairs(r)) {
 		// Nothing can be taken back here, so there is no trying many rows at once.
 		for work := range singleRows(changes) {
@@ -70,7 +71,23 @@ func (w *Worker) writeTable(ctx context.Context, changes []route.Change) error {
 	for i := range changes {
 		events[i] = changes[i].Work.Rows
 	}
-	return w.writeCompared(ctx, r, events, when)
+	// Expressions whose results are not kept can only refuse a row, which then gets the source's session.
+	if x := &r.Expressions; !r.Compared && (!x.Any || !x.Kept && !x.Zoned && r.Transactional) {
+		return w.writeEvents(ctx, r, events, changes[len(changes)-1].Work.Transaction.Time, nil)
+	}
+	for from, to := 0, 0; from < len(changes); from = to {
+		for to < len(changes) && sameOrigin(changes[from].Work, changes[to].Work) {
+			to++
+		}
+		if err := w.writeCompared(ctx, r, events[from:to], changes[to-1].Work.Transaction); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func sameOrigin(a, b route.Work) bool {
+	return !a.Route.Expressions.Any || a.Route.Origin(a.Transaction) == a.Route.Origin(b.Transaction)
 }
 
 // singleRows yields each row of the changes as an event of its own.
@@ -94,7 +111,7 @@ func (w *Worker) writeRow(ctx context.Context, work route.Work) error {
 	if err := w.flush(ctx); err != nil {
 		return err
 	}
-	cause := w.writeCompared(ctx, work.Route, []*binlog.Rows{work.Rows}, work.Transaction.Time)
+	cause := w.writeCompared(ctx, work.Route, []*binlog.Rows{work.Rows}, work.Transaction)
 	if cause == nil {
 		cause = w.flush(ctx)
 	}
@@ -126,27 +143,23 @@ func (w *Worker) repairs(r *route.Route) bool {
 	return w.config.Repairs != nil && w.config.Repairs(r.Source.Name)
 }
 
-// writeComputed writes events of one route, which were logged under the session of a transaction.
-func (w *Worker) writeComputed(ctx context.Context, r *route.Route, events []*binlog.Rows, in *route.Transaction) error {
-	return w.writeEvents(ctx, r, events, in.Time)
-}
-
 // Write applies events of one route inside the open transaction, with no progress and
 // no regard for conflicts. It returns route.ErrTargetChanged, or an error for Explain to word.
 func (w *Worker) Write(ctx context.Context, r *route.Route, events []*binlog.Rows) error {
 	if err := w.Confirm(ctx, r); err != nil {
 		return err
 	}
-	err := w.writeEvents(ctx, r, events, time.Now())
+	err := w.writeComputed(ctx, r, events, &route.Transaction{Time: time.Now()})
 	if err == nil {
 		err = w.flush(ctx)
 	}
 	return stopIfFull(r, err)
 }
 
-func (w *Worker) writeEvents(ctx context.Context, r *route.Route, events []*binlog.Rows, when time.Time) error {
+// writeEvents hands events to their writer. session is the connection's, or nil for the usual one.
+func (w *Worker) writeEvents(ctx context.Context, r *route.Route, events []*binlog.Rows, when time.Time, session *computed.Session) error {
 	if r.Raw == nil {
-		return w.writeSQL(ctx, r, events)
+		return w.writeSQL(ctx, r, events, session)
 	}
 	for len(events) > 0 {
 		n := slices.IndexFunc(events, func(e *binlog.Rows) bool { return r.Raw.PacketFor(e) > w.config.Packet })
@@ -159,14 +172,14 @@ func (w *Worker) writeEvents(ctx context.Context, r *route.Route, events []*binl
 		large := events[n]
 		if events = events[n+1:]; large.Count > 1 {
 			events = append([]*binlog.Rows{large.Slice(0, large.Count/2), large.Slice(large.Count/2, large.Count)}, events...)
-		} else if err := w.writeLarge(ctx, r, large); err != nil {
+		} else if err := w.writeLarge(ctx, r, large, session); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *Worker) writeSQL(ctx context.Context, r *route.Route, events []*binlog.Rows) error {
+func (w *Worker) writeSQL(ctx context.Context, r *route.Route, events []*binlog.Rows, session *computed.Session) error {
 	// Rows that the binlog writer holds back may be these rows' parents.
 	if err := w.flush(ctx); err != nil {
 		return err
@@ -175,17 +188,20 @@ func (w *Worker) writeSQL(ctx context.Context, r *route.Route, events []*binlog.
 	if err != nil {
 		return err
 	}
+	if session != nil {
+		plan = plan.In(*session)
+	}
 	return plan.Write(ctx, w.conn, events)
 }
 
 // writeLarge takes a row whose base64 would not fit in a packet. The sql writer
 // sends each value apart, so it takes whatever the target's columns can.
-func (w *Worker) writeLarge(ctx context.Context, r *route.Route, row *binlog.Rows) error {
+func (w *Worker) writeLarge(ctx context.Context, r *route.Route, row *binlog.Rows, session *computed.Session) error {
 	if err := w.flush(ctx); err != nil {
 		return err
 	}
 	if _, err := r.SQL(); err == nil && len(r.Target.Triggers) == 0 {
-		return w.writeSQL(ctx, r, []*binlog.Rows{row})
+		return w.writeSQL(ctx, r, []*binlog.Rows{row}, session)
 	}
 	return &fault.Error{
 		Class: fault.NeedsPerson, Cause: fmt.Sprintf("a row of %d bytes does not fit in the target's max_allowed_packet of %d", len(row.Images), w.config.Packet),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/partwise/partwise/internal/binlogwriter"
 	"github.com/partwise/partwise/internal/clock"
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/progress"
@@ -59,6 +60,9 @@ type Worker struct {
 	locking bool
 	// lockWait, unless 0, bounds the seconds that Confirm waits for a lock.
 	lockWait int
+
+	// substitutes has the sessions that have served where the assumed ones did not.
+	substitutes map[assumption]computed.Session
 
 	conflicts conflicts
 	// references are the foreign keys that end at the table of referenced.
