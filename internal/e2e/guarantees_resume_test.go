@@ -131,7 +131,7 @@ func crashInsideATranslation(t *testing.T) (s *stage, before string) {
 	before = s.source.GTIDExecuted(t)
 	release := s.hold("SELECT * FROM d.t WHERE id = 9000 FOR UPDATE")
 	s.source.Exec(t, "ALTER TABLE d.t TRUNCATE PARTITION p0")
-	p := s.job.Start(t)
+	p := s.job.Start(t, "--consistency", "partition")
 	p.Await(t, "some rows are deleted", func() bool { return s.rows() < largeRows })
 	p.Kill()
 	release()
