@@ -111,6 +111,8 @@ func TestValuesOfSessionsWithTheirOwnZonesAndModes(t *testing.T) {
 	}
 	// This keeps the stored values as the other sessions left them, and does not log them.
 	source.Exec(t, "SET binlog_row_image = MINIMAL", "UPDATE d.kept SET n = 1")
+	// These find rows by values that their own zone would not give.
+	source.Exec(t, onEach([]string{"keyless", "placed"}, "SET time_zone = '+01:00'", "UPDATE @ SET n = 2 WHERE id < 2", "DELETE FROM @ WHERE id = 12")...)
 	for i, mode := range []string{"", "NO_ZERO_DATE,NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES", "PAD_CHAR_TO_FULL_LENGTH,NO_ZERO_DATE,NO_ZERO_IN_DATE"} {
 		source.Exec(t, "SET sql_mode = '"+mode+"'", fmt.Sprintf("INSERT INTO d.modes (id, s, c) VALUES (%d, '2020-02-30', 'a'), (%d, '2020-00-01', 'b')", i, i+10))
 	}

@@ -63,7 +63,10 @@ type Route struct {
 	copied *computed.Origin
 	// cascadesToZoned says that a foreign key passes changes on to a table whose index entries depend on the time zone.
 	cascadesToZoned bool
-	signed          atomic.Bool
+	// findsBySQL says that updates and deletes go through the sql writer although Raw
+	// is set, and computesBefore that they would but cannot.
+	findsBySQL, computesBefore bool
+	signed                     atomic.Bool
 	// homed says that the source may write only the partitions that are owned.
 	homed bool
 	owned []bool

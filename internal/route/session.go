@@ -8,6 +8,8 @@ import (
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/computed"
+	"github.com/partwise/partwise/internal/conflict"
+	"github.com/partwise/partwise/schema"
 )
 
 // Prepare finds the origin of a transaction's rows on a route, if the route has a use for it.
@@ -59,6 +61,31 @@ func (r *Route) Copies() bool { return r.copied != nil }
 
 // Computes reports whether even deleting a row takes the source's time zone.
 func (r *Route) Computes() bool { return r.Expressions.ZonedIndex }
+
+// findsByZoned reports whether a BINLOG statement looks for a row by a stored value that depends
+// on the time zone. It computes that value again, and does not take the before image's.
+func (r *Route) findsByZoned() bool {
+	key := conflict.Identity(r.Target)
+	return slices.ContainsFunc(r.Expressions.Columns, func(c computed.Column) bool {
+		return c.Zoned && r.Target.Columns[r.Target.ColumnIndex(c.Name)].Generated == schema.Stored &&
+			(key == nil || slices.ContainsFunc(key.Parts, func(part schema.KeyPart) bool { return part.Column == c.Name }))
+	})
+}
+
+// chooseLookup leaves it to the sql writer to find such rows, if that can write the
+// table. The session that stored the value may have had another zone than the one that changes the row.
+func (r *Route) chooseLookup() {
+	if r.Raw == nil || !r.findsByZoned() {
+		return
+	}
+	_, err := r.SQL()
+	r.findsBySQL, r.computesBefore = err == nil, err != nil
+}
+
+// TakesSQL reports whether an operation's rows go through the sql writer.
+func (r *Route) TakesSQL(op binlog.Op) bool {
+	return r.Raw == nil || r.findsBySQL && op != binlog.Insert
+}
 
 // A Stretch is consecutive rows that the target can compute under one session.
 type Stretch struct {
@@ -151,7 +178,7 @@ func (r *Route) sessionFor(origin computed.Origin, row changedRow) (_ computed.S
 	switch {
 	case known && !slices.ContainsFunc(instants, func(instant int64) bool { return origin.Offset(instant) != offset }):
 		return session.At(offset), true
-	case named && r.Raw != nil:
+	case named && !r.TakesSQL(row.op):
 		return session, true
 	}
 	return session.At(offset), r.provable(row)
@@ -174,7 +201,7 @@ func isTimestamp(c *binlog.Column) bool {
 
 // instants returns those that the target converts when it writes a row, and whether these are all.
 func (r *Route) instants(row changedRow) (instants []int64, known bool) {
-	if row.op == binlog.Delete && !r.Expressions.ZonedIndex && !r.cascadesToZoned {
+	if row.op == binlog.Delete && !r.convertsBefore() && !r.cascadesToZoned {
 		return nil, true
 	}
 	known = !r.Expressions.OtherInstants && (row.op == binlog.Insert || !r.cascadesToZoned)
@@ -195,14 +222,17 @@ func (r *Route) instants(row changedRow) (instants []int64, known bool) {
 	return slices.DeleteFunc(instants, func(instant int64) bool { return instant == 0 }), known
 }
 
-// convertedCells returns a column's values that expressions are computed from: the new one, and for an index the old one too.
+// convertsBefore reports whether the target computes from a row's old times too.
+func (r *Route) convertsBefore() bool { return r.Expressions.ZonedIndex || r.computesBefore }
+
+// convertedCells returns a column's values that expressions are computed from.
 func (r *Route) convertedCells(row changedRow, at int) []binlog.Cell {
 	switch {
 	case row.op == binlog.Insert:
 		return row.after[at : at+1]
 	case row.op == binlog.Delete || row.after[at].State == binlog.Absent:
 		return row.before[at : at+1]
-	case r.Expressions.ZonedIndex:
+	case r.convertsBefore():
 		return []binlog.Cell{row.before[at], row.after[at]}
 	}
 	return row.after[at : at+1]
@@ -227,14 +257,14 @@ func (r *Route) provable(row changedRow) bool {
 	switch {
 	case err != nil || !finder.ChecksZoned() || x.ZonedFunctional || r.cascadesToZoned && row.op != binlog.Insert:
 		return false
-	case !x.ZonedIndex:
+	case !r.convertsBefore():
 		return true
-	case r.Copies() || row.op == binlog.Delete:
+	case r.Copies() && x.ZonedIndex || row.op == binlog.Delete:
 		return false
 	case row.op == binlog.Insert:
 		return true
 	}
-	// The row's old index entries are proven by its new ones, if the times stay.
+	// The row's old values are proven by its new ones, if the times stay.
 	return !x.OtherInstants && !slices.ContainsFunc(x.Timestamps, func(name string) bool {
 		at := r.Positions[r.Target.ColumnIndex(name)]
 		return at < 0 || row.after[at].State != binlog.Absent && !bytes.Equal(row.before[at].Raw, row.after[at].Raw)
