@@ -258,7 +258,11 @@ func (r region) dateHint() string {
 	if t, ok := f.hintMoment(from, -3); ok {
 		lower = column.compare(t, true, true)
 	}
-	if t, ok := f.hintMoment(to, 0); ok {
+	spare := 0
+	if f == unixTimestamp {
+		spare = 1 // so that it holds in any time zone
+	}
+	if t, ok := f.hintMoment(to, spare); ok {
 		upper = column.compare(t, false, false)
 	}
 	return allOf(lower, upper)
@@ -273,7 +277,7 @@ func (f calendarFunction) hintMoment(c cut, days int) (value, bool) {
 	t = t.AddDate(0, 0, days)
 	lowest, highest := firstMoment, lastMoment
 	if f == unixTimestamp {
-		lowest, highest = time.Unix(1, 0), time.Unix(1<<31-1, 0)
+		lowest, highest = time.Unix(secondsPerDay, 0), time.Unix(1<<31-1-secondsPerDay, 0)
 	}
 	return momentValue(t), side == 0 && !t.Before(lowest) && !t.After(highest)
 }

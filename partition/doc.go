@@ -12,4 +12,8 @@ package partition
 
 // SessionSettings prepares a connection for this package's SQL conditions, so
 // that zero dates, invalid dates and TIMESTAMP values compare as they are stored.
-const SessionSettings = "SET @@session.sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', @@session.time_zone = '+00:00'"
+//
+// It keeps the server's NO_UNSIGNED_SUBTRACTION, since other sessions inherit a
+// table's expressions as the session that opened the table resolved them.
+const SessionSettings = "SET @@session.sql_mode = CONCAT('NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', " +
+	"IF(FIND_IN_SET('NO_UNSIGNED_SUBTRACTION', @@GLOBAL.sql_mode), ',NO_UNSIGNED_SUBTRACTION', '')), @@session.time_zone = '+00:00'"

@@ -9,6 +9,8 @@ import (
 // Keys selects rows by the values of some columns.
 type Keys struct {
 	Columns []string `json:"columns"`
+	// Instants are the positions of TIMESTAMP columns. Their values are in seconds, so that they hold in any time zone.
+	Instants []int `json:"instants,omitempty"`
 	// Tuples hold a SQL literal for each column.
 	Tuples [][]string `json:"tuples"`
 }
@@ -19,17 +21,24 @@ func (k Keys) valid() bool {
 
 // Condition is true for the rows that have one of the keys, and false or NULL for the rest.
 func (k Keys) Condition() string {
+	operands := make([]string, len(k.Columns))
+	for i, name := range k.Columns {
+		if operands[i] = quoteName(name); slices.Contains(k.Instants, i) {
+			operands[i] = "UNIX_TIMESTAMP(" + operands[i] + ")"
+		}
+	}
+	columns := "(" + strings.Join(operands, ", ") + ")"
 	var terms, members []string
 	for _, literals := range k.Tuples {
 		row := "(" + strings.Join(literals, ", ") + ")"
 		if slices.Contains(literals, null.SQL) {
-			terms = append(terms, "("+quoteNames(k.Columns)+") <=> "+row)
+			terms = append(terms, columns+" <=> "+row)
 		} else {
 			members = append(members, row)
 		}
 	}
 	if len(members) > 0 {
-		terms = append(terms, "("+quoteNames(k.Columns)+") IN ("+strings.Join(members, ", ")+")")
+		terms = append(terms, columns+" IN ("+strings.Join(members, ", ")+")")
 	}
 	return anyOf(terms...)
 }
@@ -62,9 +71,11 @@ func (k Kept) WithLive(keys Keys) Kept {
 		return k
 	}
 	k.live = slices.Clone(k.live)
-	i := slices.IndexFunc(k.live, func(have Keys) bool { return slices.Equal(have.Columns, keys.Columns) })
+	i := slices.IndexFunc(k.live, func(have Keys) bool {
+		return slices.Equal(have.Columns, keys.Columns) && slices.Equal(have.Instants, keys.Instants)
+	})
 	if i < 0 {
-		i, k.live = len(k.live), append(k.live, Keys{Columns: keys.Columns})
+		i, k.live = len(k.live), append(k.live, Keys{Columns: keys.Columns, Instants: keys.Instants})
 	}
 	tuples := slices.Concat(k.live[i].Tuples, keys.Tuples)
 	slices.SortFunc(tuples, slices.Compare)

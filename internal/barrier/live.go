@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
@@ -36,7 +37,7 @@ func (b *Barrier) noteLive(ctx context.Context, name schema.Name, rows *binlog.R
 	if id := int(rows.Partition); id >= 0 && id < len(r.meetsKept) && !r.meetsKept[id] {
 		return nil
 	}
-	keys := partition.Keys{Columns: identity(r.table, kept)}
+	keys := newKeys(r.table, identity(r.table, kept))
 	candidates := r.arrivals(rows, keys.Columns, kept)
 	if len(candidates) == 0 {
 		return nil
@@ -54,7 +55,7 @@ func (b *Barrier) noteLive(ctx context.Context, name schema.Name, rows *binlog.R
 		if err != nil {
 			return untold(name, err)
 		}
-		keys.Tuples = append(keys.Tuples, literals)
+		addKey(&keys, literals)
 	}
 	if kept.WithLive(keys).LiveCount() == kept.LiveCount() {
 		return nil
@@ -89,6 +90,31 @@ func identity(t *schema.Table, kept partition.Kept) (names []string) {
 		}
 	}
 	return names
+}
+
+func newKeys(t *schema.Table, columns []string) partition.Keys {
+	keys := partition.Keys{Columns: columns}
+	for i, name := range columns {
+		if t.Columns[t.ColumnIndex(name)].Type == "timestamp" {
+			keys.Instants = append(keys.Instants, i)
+		}
+	}
+	return keys
+}
+
+// addKey adds a row's literals, whose TIMESTAMP values are in UTC.
+func addKey(keys *partition.Keys, literals []string) {
+	for _, i := range keys.Instants {
+		if literals[i] == "NULL" {
+			continue
+		}
+		literal := strings.Trim(literals[i], "'")
+		literals[i] = "0" // the zero date, which does not parse
+		if t, err := time.Parse(time.DateTime, literal); err == nil {
+			literals[i] = fmt.Sprintf("%d.%06d", t.Unix(), t.Nanosecond()/1000)
+		}
+	}
+	keys.Tuples = append(keys.Tuples, literals)
 }
 
 // arrivals returns the rows of an event that get a new identity and may lie in a kept range.
@@ -207,7 +233,7 @@ func (b *Barrier) sourceKeys(ctx context.Context, name schema.Name, kept partiti
 
 // selectKeys reads the identities of a table's rows that meet a condition: one more than mostLive, at most.
 func selectKeys(ctx context.Context, conn *db.Conn, table *schema.Table, columns []string, where string) (partition.Keys, error) {
-	keys, list := partition.Keys{Columns: columns}, make([]string, len(columns))
+	keys, list := newKeys(table, columns), make([]string, len(columns))
 	for i, name := range columns {
 		list[i] = printed(table.Columns[table.ColumnIndex(name)])
 	}
@@ -217,7 +243,7 @@ func selectKeys(ctx context.Context, conn *db.Conn, table *schema.Table, columns
 		for i, name := range columns {
 			literals[i] = literal(table.Columns[table.ColumnIndex(name)], row[i])
 		}
-		keys.Tuples = append(keys.Tuples, literals)
+		addKey(&keys, literals)
 	}
 	return keys, err
 }

@@ -1,12 +1,16 @@
 package barrier
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"slices"
 
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/once"
 	"github.com/partwise/partwise/internal/translate"
 	"github.com/partwise/partwise/partition"
@@ -80,6 +84,7 @@ func (r *replay) prepare(ctx context.Context, request translate.Request) (err er
 		return err
 	}
 	request.Dial, request.Kept, request.KeepDropped = r.config.Store.Dial, r.kept[name], r.keeps(name)
+	request.SourceSession = r.sourceSession
 	if request.Split, err = r.splits(ctx); err != nil {
 		return err
 	}
@@ -96,6 +101,22 @@ func (r *replay) prepare(ctx context.Context, request translate.Request) (err er
 	}
 	r.work.Kept, err = r.retireLive(ctx, r.work.Kept)
 	return err
+}
+
+// sourceSession is computed.SourceSession. Without a live source, the target's defaults stand for the source's.
+func (b *Barrier) sourceSession(ctx context.Context) (string, error) {
+	if b.live == nil {
+		return computed.SourceSession(ctx, nil, b.target.conn)
+	}
+	conn, err := b.live.Conn(ctx)
+	if err != nil {
+		return "", err
+	}
+	set, err := computed.SourceSession(ctx, conn, b.target.conn)
+	if fault.Transient(err) {
+		b.live.Close()
+	}
+	return set, err
 }
 
 // splits reports whether readers may see a translation half done.
@@ -165,16 +186,27 @@ func (r *replay) runWork(ctx context.Context) error {
 		r.sent = append(r.sent, step.String())
 	}
 	return translate.Run(ctx, translate.Env{
-		Dial: r.config.Store.Dial, Journal: journal{r.task}, Split: split, Workers: r.config.Workers, Logger: r.config.Logger.With("at", r.at),
+		Dial: r.config.Store.Dial, Journal: journal{r.task, r.logged.Session}, Split: split, Workers: r.config.Workers, Logger: r.config.Logger.With("at", r.at),
 	}, r.work, at)
 }
 
 // journal is a translate.Journal.
-type journal struct{ task *once.Task }
+type journal struct {
+	task *once.Task
+	// logged is the session of the source's statement.
+	logged binlog.Session
+}
+
+// resultModes are the parts of sql_mode that change an expression's result, and not how a statement reads.
+var resultModes = schema.ParseSQLMode("NO_UNSIGNED_SUBTRACTION,PAD_CHAR_TO_FULL_LENGTH,TIME_TRUNCATE_FRACTIONAL,ALLOW_INVALID_DATES")
 
 // Statement saves at once, since the next step's rows may change the evidence.
 func (j journal) Statement(ctx context.Context, sql string, state json.RawMessage) error {
-	if err := j.task.Run(ctx, once.Own(sql), state); err != nil {
+	// A rebuild or an exchange evaluates the table's expressions, as the source's did.
+	own := once.Own(sql)
+	own.Session.TimeZone = cmp.Or(j.logged.TimeZone, own.Session.TimeZone)
+	own.Session.SQLMode |= j.logged.SQLMode & resultModes
+	if err := j.task.Run(ctx, own, state); err != nil {
 		return err
 	}
 	return j.task.Save(ctx, nil, state)

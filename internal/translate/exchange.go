@@ -37,9 +37,13 @@ func (p *preparer) exchange(ctx context.Context, planned partition.Step, out Ste
 		if err != nil {
 			return nil, err
 		}
-		if found {
-			moves = append(moves, move)
+		if !found {
+			continue
 		}
+		if err := p.refuseRecomputing(ctx, move); err != nil {
+			return nil, err
+		}
+		moves = append(moves, move)
 	}
 	if err := p.refuseTriggers(ctx, moves...); err != nil || len(moves) < 2 {
 		return moves, err

@@ -32,6 +32,8 @@ type Request struct {
 	Kept        partition.Kept
 	// Split allows a plan whose rows go at several commits.
 	Split bool
+	// SourceSession, unless nil, is computed.SourceSession for the two servers.
+	SourceSession func(context.Context) (string, error)
 }
 
 // Prepare plans the statement for the target and checks the plan against the
@@ -65,12 +67,18 @@ type preparer struct {
 	request partition.Request
 	// conn is opened on first use: most plans need no look at the rows.
 	conn *db.Conn
+	// settings is Work.Session. It is settled when conn is opened.
+	settings string
 }
 
 func (p *preparer) session(ctx context.Context) (conn *db.Conn, err error) {
-	if p.conn == nil {
-		p.conn, err = p.Dial.open(ctx)
+	if p.conn != nil {
+		return p.conn, nil
 	}
+	if p.settings, err = p.computing(ctx); err != nil {
+		return nil, err
+	}
+	p.conn, err = p.Dial.open(ctx, p.settings)
 	return p.conn, err
 }
 
@@ -105,6 +113,7 @@ func (p *preparer) prepare(ctx context.Context) (*Work, error) {
 	if !p.Split {
 		work.Steps, err = p.removeAtOnce(ctx, work.Steps)
 	}
+	work.Session = p.settings
 	return work, err
 }
 

@@ -101,7 +101,7 @@ func (c *rowChange) progress() []any {
 // byKey takes ranges of the key in parallel, then whatever is left. So a flaw in
 // the ranges could cost time, but never leave a row behind.
 func (c *rowChange) byKey(ctx context.Context, key chunkKey) error {
-	conn, err := c.env.Dial.open(ctx)
+	conn, err := c.env.open(ctx)
 	if err != nil {
 		return err
 	}
@@ -178,7 +178,7 @@ func (c *rowChange) parallel(ctx context.Context, tasks []task) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for range min(c.env.Workers, len(tasks)) {
 		group.Go(func() error {
-			conn, err := c.env.Dial.open(ctx)
+			conn, err := c.env.open(ctx)
 			if err != nil {
 				return err
 			}

@@ -27,6 +27,7 @@ func Run(ctx context.Context, env Env, work *Work, stored json.RawMessage) error
 		}
 	}
 	env.Workers, env.ChunkRows = max(env.Workers, 1), cmp.Or(env.ChunkRows, defaultChunkRows)
+	env.session = work.Session
 	env.Logger = cmp.Or(env.Logger, slog.Default()).With("table", work.Table.String())
 	work.log(env.Logger, at)
 	for at.Step < len(work.Steps) {
@@ -102,7 +103,7 @@ func refresh(ctx context.Context, env Env, step Step) (Step, *schema.Table, erro
 	if !step.isRowStep() && step.Pin == "" {
 		return step, nil, nil
 	}
-	conn, err := env.Dial.open(ctx)
+	conn, err := env.open(ctx)
 	if err != nil {
 		return step, nil, err
 	}

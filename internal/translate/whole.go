@@ -47,7 +47,7 @@ func (p *preparer) removeAtOnce(ctx context.Context, steps []Step) ([]Step, erro
 
 // changeRowsAtOnce runs row steps in one transaction, which also records them as done.
 func changeRowsAtOnce(ctx context.Context, env Env, steps []Step, at state) error {
-	conn, err := env.Dial.open(ctx)
+	conn, err := env.open(ctx)
 	if err != nil {
 		return err
 	}

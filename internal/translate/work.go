@@ -50,6 +50,9 @@ type Env struct {
 	Logger  *slog.Logger
 	// ChunkRows is the number of rows in one transaction; 0 means 5,000.
 	ChunkRows int
+
+	// session is the work's.
+	session string
 }
 
 // Work is a prepared translation. It survives a round trip through JSON.
@@ -64,6 +67,8 @@ type Work struct {
 	// Kept is the table's kept ranges once the work is done.
 	Kept     partition.Kept `json:"kept"`
 	Warnings []string       `json:"warnings,omitempty"`
+	// Session, if not empty, is the SET statement under which row steps compute the tables' expressions.
+	Session string `json:"session,omitempty"`
 }
 
 // Step is a DDL statement if it has SQL. Otherwise it deletes Rows from From,
@@ -129,8 +134,8 @@ func tableIn(name schema.Name, partitions []string) string {
 }
 
 // open dials a session that reads conditions as package partition means them
-// and changes rows as partition DDL does: without cascades.
-func (dial Dialer) open(ctx context.Context) (*db.Conn, error) {
+// and changes rows as partition DDL does: without cascades. session is Work.Session.
+func (dial Dialer) open(ctx context.Context, session string) (*db.Conn, error) {
 	conn, err := dial(ctx)
 	if err != nil {
 		return nil, err
@@ -139,12 +144,17 @@ func (dial Dialer) open(ctx context.Context) (*db.Conn, error) {
 		partition.SessionSettings+", foreign_key_checks = 0, sql_safe_updates = 0, sql_big_selects = 1, "+
 			"sql_select_limit = 18446744073709551615, max_execution_time = 0, autocommit = 1",
 		"SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+	if err == nil && session != "" {
+		_, err = conn.Exec(ctx, session)
+	}
 	if err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
 	return conn, nil
 }
+
+func (env Env) open(ctx context.Context) (*db.Conn, error) { return env.Dial.open(ctx, env.session) }
 
 // anyRow reports whether the table has such a row.
 func anyRow(ctx context.Context, conn *db.Conn, table schema.Name, rows partition.Rows) (bool, error) {
