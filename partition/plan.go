@@ -36,6 +36,9 @@ type Plan struct {
 	Assumption *Rows
 	// Checks must all find no row before the first step is run.
 	Checks []RowCheck
+	// Misplaced, if not empty, selects the rows of an unvalidated exchange's other table that
+	// lie outside the partition's bounds. It is set only with AsLogged, which keeps them there.
+	Misplaced string
 	// Kept replaces Request.Kept once the steps are done.
 	Kept Kept
 	// Warnings are for the person who owns the target's layout.

@@ -50,6 +50,9 @@ func (t *translator) translate() error {
 	lost := t.lost(named)
 	if t.Source.Equal(t.Target) && !t.Stepwise && !t.keepingMatters(lost) {
 		t.plan.AsLogged = true
+		if kind == Exchange && t.Change.WithoutValidation && !t.m.erratic {
+			t.plan.Misplaced = t.outside(t.blocks(named)[0])
+		}
 		return nil
 	}
 	if t.m.erratic {
@@ -268,6 +271,25 @@ func (t *translator) exchange(named []place) error {
 	}
 	t.plan.Steps = []Step{step}
 	return nil
+}
+
+// outside selects the rows that do not belong in a block, as far as SQL can tell, and as ranges where it can.
+func (t *translator) outside(block []region) string {
+	var terms []string
+	for _, r := range block {
+		ordered := r.scheme.ordered()
+		if ordered {
+			r.spans = spans{{bottom, top}}.minus(r.spans)
+		}
+		switch term, err := r.condition(t.TargetColumns); {
+		case err != nil:
+		case ordered:
+			terms = append(terms, term)
+		default:
+			terms = append(terms, not(term))
+		}
+	}
+	return anyOf(terms...)
 }
 
 func (t *translator) checkPartner(where, reason string, choices ...string) {

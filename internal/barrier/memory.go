@@ -17,16 +17,18 @@ import (
 
 // A dictionary entry is stored under its schema.ObjectType. These kinds are stored beside them.
 const (
-	keptKind    = state.KindKept
-	laterPrefix = "later "
+	keptKind      = state.KindKept
+	misplacedKind = "misplaced"
+	laterPrefix   = "later "
 )
 
 // memory is what the job knows of the source's objects, by their names on the source.
 type memory struct {
 	dictionary *schema.Dictionary
 	// kept holds the ranges in which the target keeps rows that the source has dropped.
-	kept  map[schema.Name]partition.Kept
-	later map[schema.Object]later
+	kept      map[schema.Name]partition.Kept
+	later     map[schema.Object]later
+	misplaced map[schema.Name]misplaced
 	// unconfirmed holds the statements that the opposing job has yet to confirm.
 	unconfirmed map[state.Key]unconfirmed
 	// opposing is what this run knows of the opposing job's statements.
@@ -56,7 +58,20 @@ func keptKey(name schema.Name) state.Key {
 	return state.Key{Kind: keptKind, DB: name.DB, Name: name.Table}
 }
 
-func stored[T schema.Entry | partition.Kept | later | unconfirmed](key state.Key, value T) state.Object {
+type storable interface {
+	schema.Entry | partition.Kept | later | unconfirmed | misplaced
+}
+
+// store puts a value, or removes its key.
+func store[T storable](tx *state.Tx, key state.Key, value *T, remove bool) {
+	if remove {
+		tx.DeleteObject(key)
+	} else {
+		tx.PutObject(stored(key, *value))
+	}
+}
+
+func stored[T storable](key state.Key, value T) state.Object {
 	entry, err := json.Marshal(value)
 	if err != nil {
 		panic(err) // these types hold nothing that JSON cannot
@@ -102,7 +117,7 @@ func ReadDictionary(ctx context.Context, conn *db.Conn, job string) (*schema.Dic
 
 func recall(objects []state.Object) (*memory, error) {
 	m := &memory{dictionary: schema.NewDictionary(), kept: map[schema.Name]partition.Kept{}, later: map[schema.Object]later{},
-		unconfirmed: map[state.Key]unconfirmed{}, readers: map[schema.Name]*rowReader{}}
+		misplaced: map[schema.Name]misplaced{}, unconfirmed: map[state.Key]unconfirmed{}, readers: map[schema.Name]*rowReader{}}
 	for _, o := range objects {
 		if err := m.load(o); err != nil {
 			return nil, damaged(fmt.Sprintf("%s %s", o.Kind, schema.Name{DB: o.DB, Table: o.Name}), err)
@@ -122,6 +137,10 @@ func (m *memory) load(o state.Object) (err error) {
 		var kept partition.Kept
 		err = json.Unmarshal(o.Entry, &kept)
 		m.kept[schema.Name{DB: o.DB, Table: o.Name}] = kept
+	case o.Kind == misplacedKind:
+		var names misplaced
+		err = json.Unmarshal(o.Entry, &names)
+		m.misplaced[schema.Name{DB: o.DB, Table: o.Name}] = names
 	case strings.HasPrefix(o.Kind, unconfirmedPrefix), strings.HasPrefix(o.Kind, announcedPrefix):
 		var u unconfirmed
 		err = json.Unmarshal(o.Entry, &u)
@@ -141,9 +160,10 @@ func (m *memory) load(o state.Object) (err error) {
 // edit is a change to memory. It is written first, and made once that has committed.
 type edit struct {
 	changes []schema.Change
-	// An empty range, a later without an entry, and a nil statement are removals.
+	// An empty range or list, a later without an entry, and a nil statement are removals.
 	kept        map[schema.Name]partition.Kept
 	later       map[schema.Object]later
+	misplaced   map[schema.Name]misplaced
 	unconfirmed map[state.Key]*unconfirmed
 	// confirmed are statements of the opposing job.
 	confirmed []state.Key
@@ -151,11 +171,11 @@ type edit struct {
 
 func newEdit(changes ...schema.Change) *edit {
 	return &edit{changes: changes, kept: map[schema.Name]partition.Kept{}, later: map[schema.Object]later{},
-		unconfirmed: map[state.Key]*unconfirmed{}}
+		misplaced: map[schema.Name]misplaced{}, unconfirmed: map[state.Key]*unconfirmed{}}
 }
 
 func (e *edit) isEmpty() bool {
-	return len(e.changes)+len(e.kept)+len(e.later)+len(e.unconfirmed)+len(e.confirmed) == 0
+	return len(e.changes)+len(e.kept)+len(e.later)+len(e.misplaced)+len(e.unconfirmed)+len(e.confirmed) == 0
 }
 
 func (e *edit) write(tx *state.Tx) {
@@ -167,25 +187,16 @@ func (e *edit) write(tx *state.Tx) {
 		}
 	}
 	for name, kept := range e.kept {
-		if kept.IsEmpty() {
-			tx.DeleteObject(keptKey(name))
-		} else {
-			tx.PutObject(stored(keptKey(name), kept))
-		}
+		store(tx, keptKey(name), &kept, kept.IsEmpty())
 	}
 	for o, l := range e.later {
-		if key := keyOf(laterPrefix, o); l.Entry.IsZero() {
-			tx.DeleteObject(key)
-		} else {
-			tx.PutObject(stored(key, l))
-		}
+		store(tx, keyOf(laterPrefix, o), &l, l.Entry.IsZero())
+	}
+	for name, names := range e.misplaced {
+		store(tx, state.Key{Kind: misplacedKind, DB: name.DB, Name: name.Table}, &names, len(names) == 0)
 	}
 	for key, u := range e.unconfirmed {
-		if u == nil {
-			tx.DeleteObject(key)
-		} else {
-			tx.PutObject(stored(key, *u))
-		}
+		store(tx, key, u, u == nil)
 	}
 	if len(e.confirmed) > 0 {
 		note, _ := json.Marshal(e.confirmed) // strings always encode
@@ -210,6 +221,11 @@ func (m *memory) make(e *edit) {
 	for o, l := range e.later {
 		if m.later[o] = l; l.Entry.IsZero() {
 			delete(m.later, o)
+		}
+	}
+	for name, names := range e.misplaced {
+		if m.misplaced[name] = names; len(names) == 0 {
+			delete(m.misplaced, name)
 		}
 	}
 	for key, u := range e.unconfirmed {

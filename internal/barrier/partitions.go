@@ -38,6 +38,9 @@ func (r *replay) repartition(ctx context.Context) error {
 	if err := r.prepare(ctx, translate.Request{Change: change, Source: r.before(), After: r.after()}); err != nil {
 		return err
 	}
+	if err := r.guardMisplaced(ctx, change); err != nil {
+		return err
+	}
 	switch {
 	case r.work.AsLogged:
 		return r.send(ctx, false)

@@ -103,6 +103,11 @@ func (p *preparer) prepare(ctx context.Context) (*Work, error) {
 		return nil, err
 	}
 	work := &Work{Table: p.Target.Name, Clause: p.Change.Clause, AsLogged: plan.AsLogged, Kept: plan.Kept, Warnings: plan.Warnings}
+	if plan.Misplaced != "" {
+		if work.Misplaces, err = p.anyRow(ctx, p.Partner.Name, partition.Rows{Where: plan.Misplaced}); err != nil {
+			return nil, err
+		}
+	}
 	for _, planned := range plan.Steps {
 		steps, err := p.steps(ctx, planned)
 		if err != nil {

@@ -67,6 +67,8 @@ type Work struct {
 	// Kept is the table's kept ranges once the work is done.
 	Kept     partition.Kept `json:"kept"`
 	Warnings []string       `json:"warnings,omitempty"`
+	// Misplaces says that the statement puts rows into a partition that they do not belong in.
+	Misplaces bool `json:"misplaces,omitempty"`
 	// Session, if not empty, is the SET statement under which row steps compute the tables' expressions.
 	Session string `json:"session,omitempty"`
 }
