@@ -20,7 +20,7 @@ func (c *cutoverCommand) Run(ctx context.Context) (err error) {
 	if config.Source, err = parseServer("--source", c.Source); err != nil {
 		return err
 	}
-	if config.Target, err = parseServer("--target", c.Target); err != nil {
+	if config.Target, err = c.jobTarget(ctx); err != nil {
 		return err
 	}
 	// As a standby it leaves once the leader has caught up, and it takes over if there is none.

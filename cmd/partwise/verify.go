@@ -10,17 +10,19 @@ import (
 	"syscall"
 
 	"github.com/partwise/partwise/applier"
+	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/verify"
 )
 
 type verifyCommand struct {
-	Source string `required:"" placeholder:"URL" help:"The source, as mysql://user:password@host:port."`
+	Source string `required:"" placeholder:"URL" help:"The source, as mysql://user@host:port with its options."`
 	jobFlags
-	Repair  bool     `help:"Make the target match. Nothing is ever written to the source."`
-	DryRun  bool     `help:"Show what --repair would do, and change no row."`
-	Workers count    `placeholder:"N" help:"Slices that are compared at once (default: 4)."`
-	JSON    bool     `name:"json" help:"Print one JSON object."`
-	Tables  []string `arg:"" optional:"" sep:"none" name:"db.table" help:"Source tables to compare; * is a wildcard. The default is all that the job replays."`
+	Repair            bool     `help:"Make the target match. Nothing is ever written to the source."`
+	DryRun            bool     `help:"Show what --repair would do, and change no row. Rows that are only late are set apart."`
+	AcceptDefinitions bool     `help:"Have the job accept the differences in definitions that there are now."`
+	Workers           count    `placeholder:"N" help:"Slices that are compared at once (default: 4)."`
+	JSON              bool     `name:"json" help:"Print one JSON object."`
+	Tables            []string `arg:"" optional:"" sep:"none" name:"db.table" help:"Source tables to compare; * is a wildcard. The default is all that the job replays."`
 }
 
 func (c *verifyCommand) Run(ctx context.Context) (err error) {
@@ -28,13 +30,16 @@ func (c *verifyCommand) Run(ctx context.Context) (err error) {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	request := verify.Request{
-		Job: c.Job, JobExpected: c.Job != applier.DefaultJob, Tables: c.Tables,
+		Job: c.Job, JobExpected: c.Job != applier.DefaultJob, Tables: c.Tables, DryRun: c.DryRun, Accept: c.AcceptDefinitions,
 		Workers: min(cmp.Or(int(c.Workers), 4), 64), Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),
+	}
+	if c.DryRun && c.AcceptDefinitions {
+		return &fault.Error{Class: fault.Usage, Cause: "--dry-run changes nothing, so it cannot accept anything", Next: "leave one of --dry-run and --accept-definitions out"}
 	}
 	if request.Source, err = parseServer("--source", c.Source); err != nil {
 		return err
 	}
-	if request.Target, err = parseServer("--target", c.Target); err != nil {
+	if request.Target, err = c.jobTarget(ctx); err != nil {
 		return err
 	}
 	report, err := c.verify(ctx, request)

@@ -13,7 +13,6 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/partwise/partwise/internal/barrier"
 	"github.com/partwise/partwise/internal/cluster"
 	"github.com/partwise/partwise/internal/control"
 	"github.com/partwise/partwise/internal/db"
@@ -43,6 +42,8 @@ type record struct {
 	Back wayBack       `json:"back"`
 	// Final says that no write came while the job was being sealed.
 	Final bool `json:"final"`
+	// Warnings are about the definitions, and are part of every report.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 type cutover struct {
@@ -118,10 +119,10 @@ func (c *cutover) prepare(ctx context.Context) (*record, error) {
 	if err := c.drain(ctx); err != nil {
 		return nil, err
 	}
-	if err := c.refuseNoTables(ctx); err != nil {
+	kept := &record{}
+	if kept.Warnings, err = c.compareDefinitions(ctx); err != nil {
 		return nil, err
 	}
-	kept := &record{}
 	// From here on the job writes only its own state, unless the source is not quiet after all.
 	if kept.Back, err = c.planWayBack(ctx); err != nil {
 		return nil, err
@@ -133,15 +134,6 @@ func (c *cutover) prepare(ctx context.Context) (*record, error) {
 		return nil, err
 	}
 	return kept, c.save(ctx, kept)
-}
-
-// refuseNoTables refuses a drained job that has brought nothing over.
-func (c *cutover) refuseNoTables(ctx context.Context) error {
-	dictionary, _, err := barrier.ReadDictionary(ctx, c.target, c.Job)
-	if err != nil || len(dictionary.Tables()) > 0 {
-		return err
-	}
-	return c.refuse("it replays no table", "compare its filters with the source's names, and the source account's grants with docs/grants.md")
 }
 
 // seal takes the seal back if a write has slipped in, since nobody has been told to rely on it yet.

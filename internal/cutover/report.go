@@ -45,6 +45,9 @@ func (c *cutover) report(ctx context.Context, kept *record) (string, error) {
 	if len(status.Skipped) > 0 {
 		c.warn("partwise skip has left out " + few(status.Skipped) + ", so the two sides may differ")
 	}
+	for _, warning := range kept.Warnings {
+		c.warn(warning)
+	}
 	for _, warning := range c.warnings {
 		s.comment("WARNING: %s.", warning)
 	}

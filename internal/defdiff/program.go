@@ -46,12 +46,15 @@ func readProgram(kind, text, database string, session schema.Session, sameReleas
 }
 
 // withoutDatabases turns db.table.column into table.column. A rename makes the table's name an alias, which has no database.
+// It also drops AS, which the server prints before some aliases only.
 func withoutDatabases(p phrase) (plain phrase) {
 	for at := 0; at < len(p); at++ {
 		if p.is(at+1, ".") && p.is(at+3, ".") {
 			at += 2
 		}
-		plain = append(plain, p[at])
+		if !p.is(at, "AS") {
+			plain = append(plain, p[at])
+		}
 	}
 	return plain
 }

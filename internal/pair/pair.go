@@ -84,7 +84,8 @@ func (t *Table) partitions() (parts []*Part) {
 		}
 		return parts
 	}
-	if len(parts) > mostConditions {
+	// The target would compute a virtual column in the reading session's time zone.
+	if len(parts) > mostConditions || slices.ContainsFunc(from.Columns(), func(name string) bool { return rowkey.ZonedOnRead(t.Target, name) }) {
 		return nil
 	}
 	return t.byBounds(parts)
@@ -140,8 +141,8 @@ func (t *Table) Part(name string) *Part {
 // Whole reports that the table is one part.
 func (t *Table) Whole() bool { return t.Parts[0].Name == "" }
 
-// Ranged reports whether a part can be cut by key.
-func (t *Table) Ranged() bool { return t.Key != nil && t.Key.Ordered() }
+// Ranged reports whether a part can be cut by key. An ARCHIVE table would be read whole for each slice.
+func (t *Table) Ranged() bool { return t.Key != nil && t.Key.Ordered() && t.Target.Engine != "ARCHIVE" }
 
 // SameRows reports whether two definitions of a table have the same columns and keys.
 func SameRows(a, b *schema.Table) bool {
@@ -159,6 +160,8 @@ type Slice struct {
 	Except []rowkey.Tuple
 	// WithKept takes in the kept ranges, which a slice otherwise leaves out on both sides.
 	WithKept bool
+	// Hint is an index hint, or empty.
+	Hint string
 }
 
 // Keeps reports whether the target keeps rows that the source has dropped.
@@ -179,6 +182,9 @@ func (t *Table) From(side rowkey.Side, s Slice) string {
 		if where := s.Part.where[side]; where != "" {
 			terms = append(terms, where)
 		}
+	}
+	if s.Hint != "" {
+		from += " " + s.Hint
 	}
 	if s.After != "" || s.UpTo != "" {
 		terms = append(terms, t.Key.Range(side, s.After, s.UpTo))

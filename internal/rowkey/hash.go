@@ -13,7 +13,7 @@ import (
 
 // Hash returns for each side an expression of type BIGINT UNSIGNED that hashes
 // a row's values in the source's columns. It leaves out generated columns that
-// the target lacks, and those that neither side stores.
+// the target lacks, those that neither side stores, and those that are ZonedOnRead.
 //
 // The query fails if a server cannot print a JSON document within its
 // max_allowed_packet. Where a side is 5.7, JSON is compared by its text without
@@ -30,7 +30,8 @@ func Hash(source, target *schema.Table, sourceVersion, targetVersion int) (onSou
 		if at < 0 && from.Generated == schema.NotGenerated {
 			return "", "", fmt.Errorf("the target has no column %q", from.Name)
 		}
-		if at < 0 || from.Generated == schema.Virtual && target.Columns[at].Generated == schema.Virtual {
+		if at < 0 || from.Generated == schema.Virtual && target.Columns[at].Generated == schema.Virtual ||
+			from.Generated != schema.NotGenerated && (ZonedOnRead(source, from.Name) || ZonedOnRead(target, from.Name)) {
 			continue
 		}
 		to := &target.Columns[at]
@@ -42,6 +43,22 @@ func Hash(source, target *schema.Table, sourceVersion, targetVersion int) (onSou
 		return "CAST(CONV(LEFT(" + digest("CONCAT_WS(',', ''"+lists[side].String()+")") + ", 16), 16, 10) AS UNSIGNED)"
 	}
 	return hash(Source), hash(Target), nil
+}
+
+// ZonedOnRead reports whether a column is virtual and may depend on the time zone, which is UTC for this package's SQL.
+func ZonedOnRead(t *schema.Table, column string) bool {
+	at := t.ColumnIndex(column)
+	if at < 0 || t.Columns[at].Generated != schema.Virtual {
+		return false
+	}
+	// SHOW CREATE TABLE gives each column a line.
+	_, line, _ := strings.Cut(t.Definition, "\n  "+db.Ident(t.Columns[at].Name)+" ")
+	line, _, _ = strings.Cut(line, "\n")
+	return t.Columns[at].Type == "timestamp" || strings.Contains(line, "from_unixtime(") || strings.Contains(line, "unix_timestamp(") ||
+		slices.ContainsFunc(t.Columns, func(c schema.Column) bool {
+			// A generated column can read only those that are defined before it.
+			return strings.Contains(line, db.Ident(c.Name)) && (c.Type == "timestamp" || t.ColumnIndex(c.Name) < at && ZonedOnRead(t, c.Name))
+		})
 }
 
 func digest(value string) string { return "SHA2(" + value + ", 256)" }
@@ -103,13 +120,22 @@ func (p pair) temporal(name string) string {
 	return "CONCAT(" + name + ", '" + padding + strings.Repeat("0", max(0, p.other.Scale-p.own.Scale)) + "')"
 }
 
+// members compares by member. The number stands for it only where both lists are sure to start alike:
+// a question mark in a definition may be any character that the server could not print.
 func (p pair) members(name string) string {
-	number := rowimage.Field(p.own)
+	number, text := rowimage.Field(p.own), digest(unicode(name))
+	if charsetOf(p.own) == binary || charsetOf(p.other) == binary {
+		text = digest(name)
+	}
+	shared := min(len(p.own.Values), len(p.other.Values))
+	inPlace := slices.Equal(p.own.Values[:shared], p.other.Values[:shared])
 	switch {
-	case compat.MembersInPlace(p.own.Values, p.other.Values) || compat.MembersInPlace(p.other.Values, p.own.Values):
+	case inPlace && !strings.Contains(strings.Join(p.own.Values[:shared], ""), "?"):
 		return number
 	case p.own.Type == "enum": // the error value prints like a member ''
-		return "CONCAT(" + number + " = 0, " + digest(unicode(name)) + ")"
+		return "CONCAT(" + number + " = 0, " + text + ")"
+	case inPlace:
+		return "CONCAT(" + number + ", " + text + ")"
 	case p.side == Target:
 		return "CONCAT(" + number + ", '+0')"
 	}

@@ -20,6 +20,7 @@ const mostListed = 10 * sliceRows
 
 var (
 	errGone    = errors.New("the source no longer has the table")
+	errRowless = errors.New("the table holds no rows of its own")
 	errChanged = fmt.Errorf("%w: the table's definition has changed", view.ErrAgain)
 )
 
@@ -93,6 +94,9 @@ func (h *hand) load(ctx context.Context, name schema.Name) (*pair.Table, error) 
 		return nil, errGone
 	} else if err != nil {
 		return nil, err
+	}
+	if !source.HoldsRows() {
+		return nil, errRowless
 	}
 	var target *schema.Table
 	err = h.onTarget(ctx, func(conn *db.Conn) (err error) {
@@ -168,9 +172,12 @@ func (h *hand) diff(ctx context.Context, t *pair.Table, s pair.Slice) (*finding,
 		return f, err
 	case now.Key == nil || f.sourceRows > mostListed:
 		f.unlisted = true
-		return f, nil
+	default:
+		if err := h.list(ctx, now, s, f); err != nil {
+			return nil, err
+		}
 	}
-	if err := h.list(ctx, now, s, f); err != nil {
+	if err := h.setLateApart(ctx, now, part, f); err != nil {
 		return nil, err
 	}
 	return f, h.describe(ctx, now, f)

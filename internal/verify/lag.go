@@ -150,7 +150,7 @@ func (h *hand) diffAsItIs(ctx context.Context, t *pair.Table, s pair.Slice) (*fi
 		return nil, err
 	}
 	f, err := h.diff(ctx, t, s)
-	if err != nil || !f.differs() {
+	if err != nil || !f.differs() && !f.lags() {
 		return f, err
 	}
 	if err := h.allowForLag(ctx, t.Source.Name); err != nil {
@@ -176,6 +176,8 @@ func (h *hand) allowForLag(ctx context.Context, table schema.Name) error {
 	switch job, err := h.standing(ctx); {
 	case err != nil || job.has(now) && job.Consistent:
 		return err
+	case h.DryRun && job.orders.Paused:
+		h.behind.Store(true)
 	case job.held():
 		return &fault.Error{
 			Class: fault.Precondition, Subject: fmt.Sprintf("job %q", h.Job),
@@ -270,7 +272,7 @@ func (h *hand) withParents(ctx context.Context, table *schema.Table) ([]*schema.
 			if parent, err := h.loadSource(ctx, fk.Parent); err == nil {
 				tables = append(tables, parent)
 			} else if !errors.Is(err, schema.ErrNoTable) {
-				return nil, err
+				return nil, &parentError{fk.Parent, err}
 			}
 		}
 	}

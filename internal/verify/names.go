@@ -1,6 +1,8 @@
 package verify
 
 import (
+	"cmp"
+	"context"
 	"slices"
 
 	"github.com/partwise/partwise/internal/fault"
@@ -12,6 +14,29 @@ import (
 // asked reports whether the command line's patterns take in a table.
 func (v *verifier) asked(name schema.Name) bool {
 	return v.patterns == nil || slices.ContainsFunc(v.patterns, func(p filter.Pattern) bool { return p.Match(name) })
+}
+
+// askedFor is asked for the owner of a definition. A database's routines and events go with a pattern for all its tables.
+func (v *verifier) askedFor(owner schema.Name) bool {
+	const noTable = "\x00"
+	return v.asked(schema.Name{DB: owner.DB, Table: cmp.Or(owner.Table, noTable)})
+}
+
+// slips words the job's own patterns that look mistyped.
+func (h *hand) slips(ctx context.Context) (notes []string, err error) {
+	if h.job == nil {
+		return nil, nil
+	}
+	conn, err := h.Source.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	findings, err := h.job.Slips(ctx, conn)
+	for _, f := range findings {
+		notes = append(notes, f.Cause+"; "+f.Next)
+	}
+	return notes, err
 }
 
 // checkPatterns refuses a pattern that matches none of the job's tables.

@@ -28,6 +28,9 @@ type table struct {
 	stubborn int
 	// problem is set if the rows cannot be compared.
 	problem *Difference
+	// late says that the problem may be DDL that the job has yet to replay, and rowless that the table holds no rows of its own.
+	late, rowless bool
+	misplaced     []misplacement
 }
 
 // mostAttempts is how often a table may fail with its definitions unchanged, and the job caught up in between.
@@ -36,12 +39,31 @@ const mostAttempts = 3
 // attempt compares the parts of a table that are left. A failure that DDL may explain is kept for another attempt.
 func (v *verifier) attempt(ctx context.Context, t *table) error {
 	err := v.compareTable(ctx, t)
-	if errors.Is(err, errGone) {
-		t.failure, t.parts = nil, nil
+	if err == nil {
+		err = v.withHand(ctx, func(h *hand) (err error) {
+			t.misplaced, err = h.findMisplaced(ctx, t.tables)
+			return err
+		})
+	}
+	if errors.Is(err, errGone) || errors.Is(err, errRowless) {
+		t.failure, t.parts, t.rowless = nil, nil, errors.Is(err, errRowless)
 		return nil
 	}
 	if t.failure = err; err == nil || ctx.Err() != nil {
 		return err
+	}
+	return v.judge(ctx, t, err)
+}
+
+// judge makes a failure the table's problem, or leaves it for another attempt, or returns it.
+func (v *verifier) judge(ctx context.Context, t *table, err error) error {
+	failed := v.withHand(ctx, func(h *hand) (failed error) {
+		t.problem, failed = h.explainDenial(ctx, t.name, err)
+		return failed
+	})
+	if failed != nil || t.problem != nil {
+		t.failure, t.parts = nil, nil
+		return fault.Access(failed)
 	}
 	if _, final := errors.AsType[*fault.Error](fault.Access(err)); final {
 		return fault.Access(err)
@@ -54,7 +76,14 @@ func (v *verifier) attempt(ctx context.Context, t *table) error {
 	}
 	if unlike, ok := errors.AsType[*unlikeError](err); ok {
 		t.failure, t.parts, t.problem = nil, nil, &Difference{Problem: unlike.cause, Next: unlike.next}
-		return v.withHand(ctx, func(h *hand) error { return h.allowForLag(ctx, t.name) })
+		return v.withHand(ctx, func(h *hand) error {
+			backlog, err := h.readBacklog(ctx)
+			if err != nil {
+				return err
+			}
+			t.late = backlog.alters(t.name)
+			return h.allowForLag(ctx, t.name)
+		})
 	}
 	return fmt.Errorf("compare %s: %w", t.name, err)
 }

@@ -1,5 +1,7 @@
 // Package verify compares a job's target with its source, and has the job repair what differs.
 //
+// It compares rows, the index entries and partitions that the target computes, and definitions.
+//
 // Slices whose checksums agree are equal, those without a key only if they stood
 // still meanwhile. Any other may only lag, so it is compared again in a snapshot
 // of each server, with the job held for an instant at the very place in the log
@@ -41,7 +43,11 @@ type Request struct {
 	// Tables are patterns of source tables. With none, all that the job replays are compared.
 	Tables  []string
 	Workers int
-	Logger  *slog.Logger
+	// DryRun tells drift from lag, by the log, where the job stands still.
+	DryRun bool
+	// Accept has the job accept the differences in definitions that are found.
+	Accept bool
+	Logger *slog.Logger
 }
 
 // verifier is one command's state.
@@ -62,9 +68,10 @@ type verifier struct {
 	// meeting admits one goroutine to the job's leader at a time.
 	meeting sync.Mutex
 	// graced says that a job without a leader has had its time to get one.
-	graced atomic.Bool
-	behind atomic.Bool
-	rows   atomic.Uint64
+	graced  atomic.Bool
+	behind  atomic.Bool
+	rows    atomic.Uint64
+	backlog backlog
 }
 
 // Compare reports what differs.
@@ -74,7 +81,35 @@ func Compare(ctx context.Context, request Request) (*Report, error) {
 		return nil, err
 	}
 	defer v.close()
-	return v.compare(ctx, v.names)
+	report, err := v.compare(ctx, v.names)
+	if err != nil {
+		return nil, err
+	}
+	return report, v.complete(ctx, report)
+}
+
+// complete adds the definitions to a report of rows, and gives the verdict.
+func (v *verifier) complete(ctx context.Context, report *Report) error {
+	err := v.withHand(ctx, func(h *hand) error {
+		definitions, err := h.compareDefinitions(ctx)
+		if err != nil {
+			return err
+		}
+		backlog, err := h.readBacklog(ctx)
+		if err != nil {
+			return err
+		}
+		slips, err := h.slips(ctx)
+		if err == nil {
+			report.addDefinitions(definitions, backlog)
+			report.Notes = append(report.Notes, slips...)
+		}
+		return err
+	})
+	if v.conclude(report); err == nil && report.Equal && report.Tables == 0 {
+		return v.errNoTables()
+	}
+	return fault.Access(err)
 }
 
 func open(ctx context.Context, request Request) (*verifier, error) {
@@ -121,7 +156,7 @@ func (v *verifier) readJob(ctx context.Context, conn *db.Conn, tables map[schema
 		return err
 	}
 	v.versions.Target = schema.ParseVersion(version.String())
-	if v.job, err = job.Read(ctx, conn, v.Job); errors.Is(err, state.ErrNoJob) && !v.JobExpected {
+	if v.job, err = job.Read(ctx, conn, v.Job); errors.Is(err, state.ErrNoJob) && !v.JobExpected && !v.Accept {
 		return nil
 	} else if err != nil {
 		return err
@@ -173,7 +208,6 @@ func (v *verifier) close() {
 
 func (v *verifier) compare(ctx context.Context, names []schema.Name) (*Report, error) {
 	v.rows.Store(0)
-	v.behind.Store(false)
 	all := make([]*table, len(names))
 	for i, name := range names {
 		all[i] = &table{name: name}
@@ -203,11 +237,7 @@ func (v *verifier) compare(ctx context.Context, names []schema.Name) (*Report, e
 			all, listed = append(all, left...), true
 		}
 	}
-	report := v.report(all)
-	if report.Tables == 0 && report.Equal {
-		return nil, v.errNoTables()
-	}
-	return report, nil
+	return v.report(all), nil
 }
 
 // withHand tries again whatever has given way to DDL. It tries once more on new

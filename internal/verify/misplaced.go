@@ -1,0 +1,109 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/partwise/partwise/internal/computed"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/pair"
+	"github.com/partwise/partwise/schema"
+)
+
+// misplacement is an index of the target, or its partitions, that does not find rows as the source's does.
+type misplacement struct {
+	index string
+	// onSource and onTarget count the misses. The source has some if its own sessions write in several time zones.
+	onSource, onTarget uint64
+}
+
+// findMisplaced compares the misses of both servers. They are not counted at one place
+// in the log, so where the source has some, only counts that stay as they are tell.
+func (h *hand) findMisplaced(ctx context.Context, t *pair.Table) (found []misplacement, _ error) {
+	if computedIndexes(t.Target) == nil && !partitionedByVirtual(t.Target) {
+		return nil, nil
+	}
+	const rounds = 3
+	for range rounds {
+		last := found
+		var err error
+		if found, err = h.countBothSides(ctx, t); err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(found, func(m misplacement) bool { return m.onSource > 0 }) || slices.Equal(found, last) {
+			return found, nil
+		}
+	}
+	return slices.DeleteFunc(found, func(m misplacement) bool { return m.onSource > 0 && m.onTarget > 0 }), nil
+}
+
+func (h *hand) countBothSides(ctx context.Context, t *pair.Table) (found []misplacement, err error) {
+	var sourceSession, targetSession string
+	err = h.source.Read(ctx, nil, func(ctx context.Context, source *db.Conn) (err error) {
+		if sourceSession, err = sourceSessionOn(ctx, source, source, t.Source); err != nil {
+			return err
+		}
+		return h.onTarget(ctx, func(target *db.Conn) (err error) {
+			targetSession, err = sourceSessionOn(ctx, source, target, t.Target)
+			return err
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	onSource, err := countMisses(ctx, t.Source, h.versions.Source, sourceSession, func(use func(context.Context, *db.Conn) error) error {
+		return h.readSource(ctx, t, use)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := h.awaitJob(ctx); err != nil {
+		return nil, err
+	}
+	onTarget, err := countMisses(ctx, t.Target, h.versions.Target, targetSession, func(use func(context.Context, *db.Conn) error) error {
+		return h.onTarget(ctx, func(conn *db.Conn) error { return use(ctx, conn) })
+	})
+	sourceHasMisses := slices.ContainsFunc(slices.Collect(maps.Values(onSource)), func(misses uint64) bool { return misses > 0 })
+	for _, index := range slices.Sorted(maps.Keys(onTarget)) {
+		_, shared := onSource[index]
+		shared = shared && (index != byPartition || t.Source.Layout.Aligned(t.Target.Layout))
+		// What the source's own sessions have computed in other zones shows in the target's own indexes and kept rows too.
+		comparable := !sourceHasMisses || shared && (!t.Keeps() || onTarget[index] == 0)
+		if comparable && onSource[index] != onTarget[index] {
+			found = append(found, misplacement{index, onSource[index], onTarget[index]})
+		}
+	}
+	return found, err
+}
+
+// sourceSessionOn returns the statement under which a server computes a table's values as the source does.
+func sourceSessionOn(ctx context.Context, source, server *db.Conn, t *schema.Table) (string, error) {
+	session, err := computed.SourceSession(ctx, source, server)
+	refusal, worded := errors.AsType[*fault.Error](err)
+	switch {
+	case !worded || !errors.Is(err, computed.ErrNoZone):
+		return session, err
+	case computed.Of(t).ZonedIndex:
+		return "", &unlikeError{refusal.Cause + ", which the target lacks", refusal.Next}
+	}
+	return session, nil
+}
+
+func (m misplacement) difference(d Difference, target schema.Name) Difference {
+	what, misses := "index "+m.index, "entries that a lookup does not find, or that have no row"
+	if m.index == byPartition {
+		what, misses = "partitioning", "rows in a partition that their values do not belong in"
+	}
+	d.Index, d.Misplaced = m.index, m.onTarget
+	d.Problem = fmt.Sprintf("the target's %s has %d %s", what, m.onTarget, misses)
+	d.Next, d.rebuild = "partwise verify --repair rebuilds the target's table", true
+	if m.onSource > 0 {
+		d.Problem += fmt.Sprintf(", and the source's has %d, since its rows were written in another time zone than its default", m.onSource)
+		d.Next, d.rebuild = "on the target, in the time_zone of the application's sessions: ALTER TABLE "+db.Ident(target.DB, target.Table)+" FORCE, ALGORITHM = COPY", false
+	}
+	return d
+}
