@@ -204,7 +204,9 @@ func (h *hand) clear(term, ctx context.Context, p *plan, s pair.Slice) error {
 		return nil
 	}
 	// An account without TRIGGER on one server may still see them on the other.
-	if p.inserts.route.Raw != nil && len(p.Target.Triggers)+len(p.Source.Triggers) > 0 {
+	fires := p.inserts.route.Raw != nil && len(p.Target.Triggers)+len(p.Source.Triggers) > 0
+	// The writers also find a row's index entries in the time zone in which they were computed.
+	if fires || p.inserts.route.Computes() {
 		w, err := p.deletes()
 		if err != nil {
 			return err

@@ -26,7 +26,7 @@ import (
 type plan struct {
 	*pair.Table
 	inserts way
-	// deletes is for a target table with triggers, which a DELETE statement would fire.
+	// deletes is for a target table on which a DELETE statement would fire triggers or miss computed index entries.
 	deletes func() (way, error)
 	// rowBytes is the size of the rows last seen.
 	rowBytes atomic.Uint64

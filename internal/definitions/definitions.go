@@ -42,6 +42,8 @@ type Set struct {
 	Dictionary *schema.Dictionary
 	// Hidden has a sentence for each kind of object that the account may not see.
 	Hidden []string
+	// AllDatabases reports that the account sees every database. Otherwise nothing tells whether there are more.
+	AllDatabases bool
 	// Unread lists the objects that the account sees and may not read. Only a Tolerant reader returns any.
 	Unread []Unread
 	// Broken lists the objects that the server itself cannot read, and so has no definition for.

@@ -120,7 +120,7 @@ func (r *Reader) Read(ctx context.Context) (*Set, error) {
 	if len(set.Unread) > 0 && !r.config.Tolerant {
 		return nil, refusal(set.Unread)
 	}
-	set.Hidden = r.hidden(objects, held)
+	set.Hidden, set.AllDatabases = r.hidden(objects, held), held.Global("SELECT", "SHOW DATABASES")
 	return set, nil
 }
 

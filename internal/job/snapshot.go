@@ -164,9 +164,13 @@ func (j *Job) uncopyable(ctx context.Context, env Env, s snapshot) (findings []c
 	return findings, err
 }
 
+func (j *Job) includes() []filter.Named {
+	return slices.DeleteFunc(j.Filter.Named(), func(n filter.Named) bool { return n.Flag != "--include" })
+}
+
 // byName reports whether the filter takes only tables of a database that it names one by one.
 func (j *Job) byName(database string) bool {
-	includes := slices.DeleteFunc(j.Filter.Named(), func(n filter.Named) bool { return n.Flag != "--include" })
+	includes := j.includes()
 	return len(includes) > 0 && !slices.ContainsFunc(includes, func(n filter.Named) bool { return n.MatchDatabase(database) && n.Literal().Table == "" })
 }
 
@@ -175,6 +179,11 @@ func (j *Job) prepare(ctx context.Context, env Env, s snapshot) (func(*state.Tx)
 	findings, err := j.uncopyable(ctx, env, s)
 	if err = cmp.Or(err, check.Refusal(findings)); err != nil {
 		return nil, err
+	}
+	includes := j.includes()
+	if !s.AllDatabases && (len(includes) == 0 || slices.ContainsFunc(includes, func(n filter.Named) bool { return n.Literal().DB == "" })) {
+		env.Logger.WarnContext(ctx, "only the databases on which the source's account has privileges can be seen and copied",
+			"next", "name the job's databases with --include 'DB.*', or grant SELECT on *.*")
 	}
 	for _, o := range s.Broken {
 		env.Logger.WarnContext(ctx, "not copied, since the source itself cannot read its definition", "object", o.Object.String())
