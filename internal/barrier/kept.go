@@ -115,9 +115,13 @@ func (r *replay) keepLeftOut(ctx context.Context) error {
 	if dropped.IsEmpty() {
 		return nil
 	}
-	kept, err := r.retireLive(ctx, r.kept[r.table()].Union(dropped))
+	all := r.kept[r.table()].Union(dropped)
+	kept, err := r.retireLive(ctx, all)
+	if err != nil {
+		kept = all.WithoutLive().WithListing(partition.Unlisted) // what stops a statement must not stop leaving it out
+	}
 	r.work = &translate.Work{Kept: kept}
-	return err
+	return waitable(ctx, err)
 }
 
 // droppedKeepers lists the tables with kept ranges that the statement drops.

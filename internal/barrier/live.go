@@ -75,7 +75,7 @@ func untold(name schema.Name, err error) error {
 	}
 	return &fault.Error{
 		Class: fault.NeedsPerson, Subject: name.String(), Cause: "cannot tell whether a row lies in a kept range", Err: err,
-		Next: "mend that; or run partwise skip, and then partwise verify --repair",
+		Next: "mend that and start again; or run partwise skip, and then partwise verify --repair",
 	}
 }
 
@@ -197,6 +197,11 @@ func (b *Barrier) storeLive(ctx context.Context, name schema.Name, kept partitio
 // listLive asks the live source for its rows in a table's kept ranges, unless they are known.
 func (b *Barrier) listLive(ctx context.Context, name schema.Name) error {
 	kept := b.kept[name]
+	if t := b.Table(name); t != nil && !t.ColumnsUnknown {
+		if _, err := kept.LiveCondition(t.Env(0, nil).Columns); err != nil {
+			kept = kept.WithoutLive().WithListing(partition.Unlisted) // a column of the keys has been dropped
+		}
+	}
 	if kept.Listing() == partition.Listed || b.live == nil {
 		return nil
 	}

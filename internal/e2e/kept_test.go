@@ -91,3 +91,26 @@ func TestALiveRowInAKeptRangeIsNotKept(t *testing.T) {
 	job.Verify(t, "--repair").Require(t, 0)
 	requireIDs(t, target, "d.listed WHERE id < 12", "10,11")
 }
+
+func TestADropOfWhatIsNotYetCopiedStops(t *testing.T) {
+	t.Parallel()
+	source, target, job := pair(t)
+	source.Exec(t, "CREATE DATABASE d", "CREATE TABLE d.t"+keptByRange, "INSERT INTO d.t VALUES (1, 0), (11, 0), (21, 0)")
+	target.Exec(t, "CREATE DATABASE d", "CREATE TABLE d.t"+keptByRange)
+	// The lock keeps the copy from writing.
+	holder := target.Conn(t)
+	if err := holder.ExecAll(t.Context(), "BEGIN", "SELECT * FROM d.t FOR UPDATE"); err != nil {
+		t.Fatal(err)
+	}
+	p := job.Start(t, "--snapshot", "--keep-dropped", "d.t")
+	p.AwaitLog(t, "msg=replaying")
+	p.Kill()
+	source.Exec(t, "ALTER TABLE d.t DROP PARTITION p0")
+	if err := holder.Close(); err != nil {
+		t.Fatal(err)
+	}
+	job.Run(t).Require(t, 4, "partition p0", "--keep-dropped cannot keep")
+	job.Order(t, "skip").Require(t, 0)
+	job.CatchUp(t)
+	requireIDs(t, target, "d.t", "11,21")
+}

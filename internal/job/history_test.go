@@ -111,3 +111,16 @@ func TestATableThatCannotBeReadIsRefused(t *testing.T) {
 	}
 	s.mustSay(err.Error(), "cannot tell whether", "SELECT command denied")
 }
+
+func TestARestoredBackupHasNoHistory(t *testing.T) {
+	s := newSite(t)
+	s.onBoth(ranged("t"), "SET sql_log_bin = 0", "INSERT INTO t VALUES (1, 0), (25, 0)", "SET sql_log_bin = 1")
+	dump := filepath.Join(t.TempDir(), "dump.sql")
+	text := "-- MySQL dump 10.13\nSET @@GLOBAL.GTID_PURGED='" + s.source.GTIDExecuted(t) + "';\n-- Dump completed\n"
+	if err := os.WriteFile(dump, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s.onSource("ALTER TABLE t DROP PARTITION p0")
+	s.mustRun(applier.Config{From: dump, SourceSchema: "target"})
+	mysqltest.RequireSameRows(t, s.source, s.target)
+}
