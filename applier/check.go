@@ -10,8 +10,10 @@ import (
 	"github.com/partwise/partwise/internal/check"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/job"
+	"github.com/partwise/partwise/internal/progress"
 	"github.com/partwise/partwise/internal/route"
 	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/internal/twoway"
 )
 
 // Severity says how much a Finding matters.
@@ -38,7 +40,7 @@ type Finding struct {
 }
 
 // Check lists all that speaks against running a configuration, errors first. It
-// writes nothing to either server, and may be called while the job runs. An
+// leaves both servers as they are, and may be called while the job runs. An
 // error means that the configuration is bad or the check was cut short.
 func Check(ctx context.Context, config Config) ([]Finding, error) {
 	var warnings check.Warnings
@@ -94,16 +96,35 @@ func (a *Applier) rehearse(ctx context.Context, survey check.Survey, brief bool)
 			err = nil // the survey has that refusal
 		}
 		note(check.TargetSetting, a.checkDirectory(ctx))
+		// The survey and the rehearsal report a job that cannot be read.
+		if stored, err := job.Read(ctx, t.control, a.Job); err == nil && stored.Sites.TwoWay {
+			a.tagged = true
+		}
 		_, refusal := a.writtenTarget(ctx)
 		note(check.TargetSetting, refusal)
 	}
+	rehearsal := job.Rehearsal{Env: t.env(), Request: a.request, Name: a.Job, Survey: survey, Conn: t.control, Brief: brief}
 	if survey.TargetUsable && survey.LogUsable && survey.StateReadable {
-		note(check.JobState, t.vetSites(ctx, true))
+		refusal := t.vetSites(ctx, true)
+		note(check.JobState, refusal)
+		if refusal == nil && a.tagged {
+			rehearsal.CheckLoop = t.checkLoopAt
+		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	rehearsal := job.Rehearsal{Env: t.env(), Request: a.request, Name: a.Job, Survey: survey, Conn: t.control, Brief: brief}
 	more, err := rehearsal.Findings(ctx)
 	return append(findings, more...), err
+}
+
+// checkLoopAt is the part of a two-way job's loop check that depends on where it starts.
+func (t *term) checkLoopAt(ctx context.Context, j *job.Job, at progress.Mark) error {
+	return t.betweenSites(ctx, j, func(plan twoway.Plan) error {
+		plan.Sites, _ = plan.Sites.With(t.TwoWay, t.homes)
+		if at.ByGTID {
+			plan.Has = &at.GTIDs
+		}
+		return plan.Check(ctx)
+	})
 }

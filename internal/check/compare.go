@@ -120,10 +120,15 @@ func (c *Comparison) table(source *schema.Table) []Finding {
 	findings := c.filters(source)
 	switch target := c.Target(source.Name); {
 	case target == nil && source.ColumnsUnknown: // the name may be a view's, or not yet in use
+	case target == nil && slices.Contains([]filter.Role{filter.Shadow, filter.Bookkeeping}, filter.RoleOf(source.Name)): // replay passes over it
 	case target == nil:
 		findings = append(findings, Finding{MissingTable, source.Name,
 			fmt.Sprintf("the target has no table %s, so replay stops at its first change", c.config.Filter.Target(source.Name)),
 			"create it there with its rows, or leave it out with --exclude"})
+	case target.ColumnsUnknown && slices.ContainsFunc(source.ForeignKeys, func(fk schema.ForeignKey) bool { return fk.OnDelete+fk.OnUpdate != "" }):
+		findings = append(findings, Finding{LostCascade, source.Name,
+			"it has a cascading foreign key, and partwise cannot read whether the target's table has that too",
+			"grant SELECT on the whole table; if that is not the cause, report its SHOW CREATE TABLE as a fault"})
 	case target.ColumnsUnknown || target.LayoutUnknown:
 		findings = append(findings, Finding{Undecided, source.Name, "partwise cannot read the definition of the target's table",
 			"grant SELECT on the whole table; if that is not the cause, report its SHOW CREATE TABLE as a fault"})

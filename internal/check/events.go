@@ -148,7 +148,7 @@ func (r *reviewer) events(ctx context.Context) (err error) {
 	r.add(s.findings...)
 	needs := wantsOf(r.held)
 	for _, e := range s.theirs {
-		if err := r.needToKeepDefiner(ctx, e.definer, needs); err != nil {
+		if err := r.needToBe(ctx, grants.Quote(e.definer), schema.Name{DB: e.name.DB}, needs); err != nil {
 			return err
 		}
 	}
@@ -160,15 +160,6 @@ func (r *reviewer) events(ctx context.Context) (err error) {
 				"unless it is the target's own, "+onTarget("ALTER EVENT "+db.Ident(e.name.DB, e.name.Table)+" DISABLE")))
 		}
 	}
-	return err
-}
-
-func (r *reviewer) needToKeepDefiner(ctx context.Context, definer string, needs *wants) error {
-	if grants.Quote(definer) == r.held.Account {
-		return nil
-	}
-	missing, _, err := r.lacksAccount(ctx, grants.Quote(definer))
-	r.needToName(definer, missing, needs, needs)
 	return err
 }
 

@@ -40,7 +40,9 @@ const (
 	OlderHistory      Kind = "older_history"
 	UnwritableColumns Kind = "unwritable_columns"
 	TargetHasRows     Kind = "target_has_rows"
-	GroupRefuses      Kind = "group_refuses_table"
+	// RefusedStatement: the target will not run a definition of the snapshot or a statement of the backlog.
+	RefusedStatement Kind = "refused_statement"
+	GroupRefuses     Kind = "group_refuses_table"
 )
 
 // The kinds that are errors, but let a job be created: a position may be
@@ -79,7 +81,7 @@ const (
 func (k Kind) Refuses() bool {
 	return slices.Contains([]Kind{
 		NoAccess, UnsupportedServer, SameServer, SourceSetting, TargetSetting, MissingGrant, MissingLog, JobState, SecondWriter,
-		BadFilter, LostCascade, InventedCascade, TargetTriggers, OlderHistory, UnwritableColumns, TargetHasRows, GroupRefuses,
+		BadFilter, LostCascade, InventedCascade, TargetTriggers, OlderHistory, UnwritableColumns, TargetHasRows, GroupRefuses, RefusedStatement,
 	}, k)
 }
 

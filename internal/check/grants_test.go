@@ -159,7 +159,7 @@ func TestTheDocumentedGrantsRescueAReplica(t *testing.T) {
 	arrived()
 	s.Job = runtest.Between(s.source, s.target)
 	runtest.Eventually(t, "the check sees the native channel", func() bool {
-		return slices.ContainsFunc(s.check(applier.Config{}), func(f applier.Finding) bool { return f.Kind == "other_writers" })
+		return slices.ContainsFunc(s.check(applier.Config{}), func(f applier.Finding) bool { return f.Kind == "second_writer" })
 	})
 	s.target.Exec(t, "STOP REPLICA SQL_THREAD")
 	s.useDocumentedGrants("Catch-up")

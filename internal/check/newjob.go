@@ -43,6 +43,8 @@ type Start struct {
 	// EventsDue means that the source's events are yet to be disabled on the target.
 	EventsDue bool
 	TwoWay    bool
+	// Trial, unless nil, is what to try on the target. A run meets those statements soon enough, and tries none.
+	Trial *Trial
 }
 
 // Report is what a new job has to know.

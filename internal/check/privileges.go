@@ -108,6 +108,9 @@ func (r *reviewer) targetGrants(ctx context.Context) error {
 		if !t.ColumnsUnknown || r.Target(t.Name) != nil { // or else the name may be a view's, or not yet in use
 			table(t.Name)
 		}
+		if target := r.Target(t.Name); target != nil && r.usesSQL(t, target) {
+			r.needToSeeTriggers(t, surely)
+		}
 		for _, fk := range t.ForeignKeys {
 			if r.start.Snapshot && r.Target(t.Name) == nil {
 				surely.need(r.start.Filter.Target(fk.Parent), "REFERENCES")
@@ -131,10 +134,21 @@ func (r *reviewer) targetGrants(ctx context.Context) error {
 			surely.need(to, creates[o.Object.Type])
 		}
 	}
-	err := r.definers(ctx, definers, surely, perhaps)
+	err := r.try(ctx, surely)
+	if err == nil {
+		err = r.definers(ctx, definers, surely, perhaps)
+	}
 	r.add(surely.findings(MissingGrant, "target", "which the job needs")...)
 	r.add(perhaps.without(surely).findings(UsefulGrant, "target", "so replay stops at the source's first statement that needs that")...)
 	return err
+}
+
+// needToSeeTriggers asks for the privilege without which the target hides a table's triggers, unless the source
+// shows that it has none. The sql writer would fire a copy of the source's, whose changes are in the log already.
+func (r *reviewer) needToSeeTriggers(source *schema.Table, needs *wants) {
+	if len(source.Triggers) > 0 || source.ColumnsUnknown || r.sourceHeld == nil || !r.sourceHeld.Has("TRIGGER", source.Name) {
+		needs.need(r.start.Filter.Target(source.Name), "TRIGGER")
+	}
 }
 
 // willCreate reports whether the snapshot, or the log after the job's position, brings the target an object.

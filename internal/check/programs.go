@@ -37,7 +37,7 @@ func (r *reviewer) definers(ctx context.Context, objects map[string][]definition
 		case hidden:
 			unknown = append(unknown, account)
 		}
-		r.needToName(definer, missing, needs, perhaps)
+		r.needToName(account, missing, needs, perhaps)
 	}
 	if unknown != nil {
 		r.add(about(Undecided, "cannot tell whether the target has the definers "+some(unknown),
@@ -55,8 +55,8 @@ func (r *reviewer) lacksAccount(ctx context.Context, account string) (missing, h
 	return db.Code(err) == mysql.ER_NONEXISTING_GRANT, fault.Denied(err), nil
 }
 
-// needToName adds what it takes to create something with another account as its definer.
-func (r *reviewer) needToName(definer string, missing bool, needs, perhaps *wants) {
+// needToName adds what it takes to create something with another account, which is quoted, as its definer.
+func (r *reviewer) needToName(account string, missing bool, needs, perhaps *wants) {
 	var server schema.Name
 	switch {
 	case r.held.Global("SUPER", "SET_USER_ID"):
@@ -68,7 +68,7 @@ func (r *reviewer) needToName(definer string, missing bool, needs, perhaps *want
 		needs.need(server, "SET_ANY_DEFINER")
 	}
 	// Whether an account is a system account cannot be seen; root nearly always is.
-	if strings.HasPrefix(definer, "root@") && !missing {
+	if strings.HasPrefix(account, "`root`@") && !missing {
 		perhaps.need(server, "SYSTEM_USER")
 	}
 }
@@ -88,13 +88,12 @@ func (r *reviewer) trust(ctx context.Context, objects map[string][]definitions.L
 	guarded := slices.ContainsFunc(slices.Concat(slices.Collect(maps.Values(objects))...), func(o definitions.Listed) bool {
 		return o.Keyword == "FUNCTION" || o.Keyword == "TRIGGER"
 	})
-	if !guarded || r.held.Global("SUPER") {
+	if !guarded || r.held.Global("SUPER", "SET_USER_ID") || slices.ContainsFunc(r.findings, func(f Finding) bool { return f.Next == trustCreators }) {
 		return nil
 	}
 	distrusts, err := r.targetConn.QueryValue(ctx, "SELECT @@log_bin AND NOT @@log_bin_trust_function_creators")
 	if distrusts == "1" {
-		r.add(about(UsefulGrant, "the source has functions or triggers, and a target with a binlog lets only an account with SUPER create those",
-			onTarget("SET PERSIST log_bin_trust_function_creators = ON")))
+		r.add(about(UsefulGrant, "the source has functions or triggers, and a target with a binlog lets only an account with SUPER create those", trustCreators))
 	}
 	return err
 }

@@ -133,11 +133,11 @@ func (r *reviewer) tables(ctx context.Context) error {
 	}
 	for _, source := range r.config.Tables.Tables() {
 		target := r.Target(source.Name)
-		if target != nil && r.start.Snapshot {
+		if target != nil && r.start.Snapshot && source.HoldsRows() {
 			if err := r.requireEmpty(ctx, source.Name, target.Name); err != nil {
 				return err
 			}
-		} else if r.start.Snapshot {
+		} else if target == nil && r.start.Snapshot {
 			target = r.asCreated(source)
 		}
 		if target == nil || target.ColumnsUnknown {

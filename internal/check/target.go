@@ -74,6 +74,9 @@ func (s *side) recording() {
 	if mode := s.vars["gtid_mode"]; mode != "ON" {
 		s.add(TargetSetting, "--record-gtids needs gtid_mode ON on the target, where it is "+mode, "restart the target with --gtid-mode=ON --enforce-gtid-consistency=ON")
 	}
+	if s.member.Group != "" {
+		s.add(TargetSetting, "--record-gtids cannot add to gtid_purged while Group Replication runs on the target", "leave the flag out, or stop Group Replication")
+	}
 	if !s.held.Global("SYSTEM_VARIABLES_ADMIN", "SUPER") {
 		s.add(MissingGrant, "the target's account lacks SYSTEM_VARIABLES_ADMIN, which --record-gtids needs", onTarget(s.held.Grant(schema.Name{}, "SYSTEM_VARIABLES_ADMIN")))
 	}

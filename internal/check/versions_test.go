@@ -23,3 +23,13 @@ func TestFindingsMendOtherVersions(t *testing.T) {
 		})
 	}
 }
+
+func TestAFunctionThatTheTargetLacksIsFound(t *testing.T) {
+	s := &site{T: t, source: mysqltest.Start(t), target: mysqltest.Start(t, mysqltest.Version("9.6"))}
+	s.Job = runtest.Between(s.source, s.target)
+	s.source.Exec(t, "CREATE DATABASE d", "CREATE TABLE d.t (v INT, digest CHAR(32) AS (MD5(v)))", "CREATE TABLE d.u (v INT, digest CHAR(64) AS (SHA2(v, 256)))")
+	s.require(s.check(applier.Config{Snapshot: true}), "error refused_statement t")
+	s.require(s.check(applier.Config{From: "earliest"}), "error refused_statement t")
+	s.Job.Run(t, "--snapshot").Require(t, 3, "d.t")
+	s.require(s.check(applier.Config{}), "error refused_statement t")
+}

@@ -29,12 +29,12 @@ func (j *Job) start(env Env, seeded *seed.Result, at progress.Mark) check.Start 
 }
 
 // examine looks for what would go wrong in a new job, or with the tables that a wider filter adds.
-func (j *Job) examine(ctx context.Context, env Env, request Request, seeded *seed.Result, from progress.Mark) (check.Report, error) {
+func (j *Job) examine(ctx context.Context, env Env, request Request, seeded *seed.Result, from progress.Mark, trial *check.Trial) (check.Report, error) {
 	start, others, err := j.firstStart(ctx, env, seeded, from)
 	if err != nil {
 		return check.Report{}, err
 	}
-	start.NoHistory, start.Restored = request.HasNoHistory, source.IsBackup(request.from)
+	start.NoHistory, start.Restored, start.Trial = request.HasNoHistory, source.IsBackup(request.from), trial
 	for _, pattern := range request.noHistory {
 		start.Patterns = append(start.Patterns, filter.Named{Flag: "--assume-no-history", Value: pattern.String(), Pattern: pattern})
 	}
@@ -93,6 +93,10 @@ func (j *Job) patterns(homes home.Homes) []filter.Named {
 
 // Recheck compares the target with the dictionary of a job that exists, and may be running.
 func (j *Job) Recheck(ctx context.Context, env Env, target *db.Conn, name string, liveSource bool) ([]check.Finding, error) {
+	return j.recheck(ctx, env, target, name, liveSource, nil)
+}
+
+func (j *Job) recheck(ctx context.Context, env Env, target *db.Conn, name string, liveSource bool, trial *check.Trial) ([]check.Finding, error) {
 	before, busy, err := readSettled(ctx, target, name)
 	if err != nil {
 		return nil, err
@@ -104,6 +108,7 @@ func (j *Job) Recheck(ctx context.Context, env Env, target *db.Conn, name string
 	start := j.start(env, &seed.Result{Dictionary: before}, n.self.status.Progress.Mark)
 	// Without its live source, nothing tells a job's events from the target's own.
 	start.NoSource, start.EventsDue = !liveSource, n.self.claims.eventsDue(j) && (liveSource || env.Files != nil)
+	start.Trial = trial
 	findings, err := check.Tables(ctx, start)
 	if err != nil {
 		return nil, err

@@ -130,7 +130,7 @@ func (j *Job) preflight(ctx context.Context, env Env, seeded *seed.Result, from 
 
 // enforce refuses a job that would go wrong, and returns the ranges that the target keeps from the start.
 func (j *Job) enforce(ctx context.Context, env Env, request Request, seeded *seed.Result, from progress.Mark) (map[schema.Name]partition.Kept, error) {
-	report, err := j.examine(ctx, env, request, seeded, from)
+	report, err := j.examine(ctx, env, request, seeded, from, nil)
 	if err != nil {
 		return nil, err
 	}

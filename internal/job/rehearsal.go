@@ -2,11 +2,12 @@ package job
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/barrier"
 	"github.com/partwise/partwise/internal/check"
 	"github.com/partwise/partwise/internal/control"
@@ -30,6 +31,8 @@ type Rehearsal struct {
 	Conn *db.Conn
 	// Brief means that the backlog is not to be read.
 	Brief bool
+	// CheckLoop, unless nil, refuses a job at a mark that would close a loop.
+	CheckLoop func(context.Context, *Job, progress.Mark) error
 
 	findings []check.Finding
 }
@@ -80,10 +83,15 @@ func (r *Rehearsal) resume(ctx context.Context, j *Job) error {
 		r.findings = append(r.findings, check.Finding{Kind: check.Caution,
 			Cause: "the job's last run stopped with an error, which returns unless it has been mended", Next: "see partwise status"})
 	}
-	if _, err := r.log(ctx, j, status.Progress.Mark); err != nil {
+	readable, err := r.log(ctx, j, status.Progress.Mark)
+	if err != nil {
 		return err
 	}
-	findings, err := j.Recheck(ctx, r.Env, r.Conn, r.Name, r.Survey.SourceUsable)
+	trial, err := r.trial(ctx, readable && !status.Sealed)
+	if err != nil {
+		return r.note(check.JobState, err)
+	}
+	findings, err := j.recheck(ctx, r.Env, r.Conn, r.Name, r.Survey.SourceUsable, trial)
 	r.findings = append(r.findings, findings...)
 	if err != nil || !j.Widening() || !r.Survey.SourceUsable {
 		return r.note(check.JobState, err)
@@ -98,34 +106,69 @@ func (r *Rehearsal) resume(ctx context.Context, j *Job) error {
 	return r.copy(ctx, j.wider, func(name schema.Name) bool { return j.wider.Filter.Admits(name) && !j.Filter.Admits(name) })
 }
 
+// trial returns what is left of the job's snapshot to be tried on the target, and its backlog if that is readable.
+func (r *Rehearsal) trial(ctx context.Context, readable bool) (*check.Trial, error) {
+	if r.Brief {
+		return nil, nil
+	}
+	trial := &check.Trial{Backlog: readable}
+	jobs, err := state.ReadJobs(ctx, r.Conn)
+	if fault.Denied(err) {
+		return trial, nil // the survey has that finding
+	}
+	for _, stored := range jobs {
+		if stored.Name != r.Name {
+			trial.OtherJobs = append(trial.OtherJobs, stored.Name)
+		}
+	}
+	if err != nil || len(jobs) == len(trial.OtherJobs) {
+		return trial, err
+	}
+	skips, err := control.Skips(ctx, r.Conn, r.Name)
+	if err != nil {
+		return nil, err
+	}
+	trial.LeftOut = func(begin *binlog.Begin) bool {
+		_, skipped := skips[control.Name(begin.GTID, begin.Position)]
+		return skipped
+	}
+	note, err := state.ReadNote(ctx, r.Conn, r.Name, noteDefinitions)
+	if err != nil || note == nil {
+		return trial, err
+	}
+	return trial, json.Unmarshal(note, &trial.Definitions)
+}
+
 // copy checks a snapshot of some of the source's objects.
 func (r *Rehearsal) copy(ctx context.Context, j *Job, admits func(schema.Name) bool) error {
 	if r.Survey.LogUsable && !r.Brief {
 		s, err := j.capture(ctx, r.Env, admits)
 		if err == nil {
-			for _, hidden := range s.Hidden {
-				cause, next, _ := strings.Cut(hidden, "; ")
-				r.findings = append(r.findings, check.Finding{Kind: check.UsefulGrant, Cause: cause, Next: next})
+			findings, err := j.uncopyable(ctx, r.Env, s)
+			r.findings = append(r.findings, findings...)
+			if err != nil {
+				return r.note(check.NoAccess, err)
 			}
-			return r.compare(ctx, j, s.Dictionary, s.mark, true)
+			return r.compare(ctx, j, s.Dictionary, s.mark, &check.Trial{Definitions: s.Definitions})
 		}
 		if err := r.note(check.MissingGrant, err); err != nil {
 			return err
 		}
 	}
-	return r.asOfToday(ctx, j, admits, true)
+	return r.asOfToday(ctx, j, admits, &check.Trial{})
 }
 
-// compare adds what a dictionary shows without the log. A finding that is there already is left out.
-func (r *Rehearsal) compare(ctx context.Context, j *Job, dictionary *schema.Dictionary, at progress.Mark, snapshot bool) error {
+// compare adds what a dictionary shows without the log. snapshot is nil unless the tables are to be copied.
+// A finding that is there already is left out.
+func (r *Rehearsal) compare(ctx context.Context, j *Job, dictionary *schema.Dictionary, at progress.Mark, snapshot *check.Trial) error {
 	start, others, err := j.firstStart(ctx, r.Env, &seed.Result{Dictionary: dictionary}, at)
 	if err != nil {
 		return r.note(check.JobState, err)
 	}
-	start.Snapshot, start.LogUnread = snapshot, !snapshot
+	start.Snapshot, start.LogUnread, start.Trial = snapshot != nil, snapshot == nil, snapshot
 	findings, err := check.Tables(ctx, start)
 	findings = append(others, findings...)
-	if !snapshot && !r.startsNow() {
+	if snapshot == nil && !r.startsNow() {
 		findings = slices.DeleteFunc(findings, func(f check.Finding) bool { return f.Kind == check.MissingTable })
 		findings = check.Doubted(findings, "as the source is today; its log since --from was not read")
 	}
@@ -137,8 +180,13 @@ func (r *Rehearsal) compare(ctx context.Context, j *Job, dictionary *schema.Dict
 	return r.note(check.NoAccess, err)
 }
 
-// log reports whether the source can send its log from a mark.
+// log reports whether the source can send its log from a mark, and sees that a start there closes no loop.
 func (r *Rehearsal) log(ctx context.Context, j *Job, at progress.Mark) (bool, error) {
+	if r.CheckLoop != nil {
+		if err := r.note(check.JobState, r.CheckLoop(ctx, j, at)); err != nil {
+			return false, err
+		}
+	}
 	var findings []check.Finding
 	var err error
 	switch {
@@ -165,10 +213,10 @@ func (r *Rehearsal) create(ctx context.Context) error {
 	}
 	j := &Job{KeepDropped: r.Request.keepDropped}
 	from, found, err := r.firstMark(ctx, j)
+	j.Filter = j.fit(r.Request.filter)
 	if err == nil && found {
 		found, err = r.log(ctx, j, from)
 	}
-	j.Filter = j.fit(r.Request.filter)
 	switch {
 	case err != nil || r.Conn == nil:
 		return err
@@ -179,11 +227,15 @@ func (r *Rehearsal) create(ctx context.Context) error {
 		if err != nil {
 			return r.note(check.MissingLog, err)
 		}
-		report, err := j.examine(ctx, r.Env, r.Request, seeded, from)
+		trial, err := r.trial(ctx, true)
+		if err != nil {
+			return r.note(check.JobState, err)
+		}
+		report, err := j.examine(ctx, r.Env, r.Request, seeded, from, trial)
 		r.findings = append(r.findings, report.Findings...)
 		return r.note(check.MissingLog, err)
 	case r.Survey.SourceUsable:
-		return r.asOfToday(ctx, j, j.Filter.Admits, false)
+		return r.asOfToday(ctx, j, j.Filter.Admits, nil)
 	}
 	return nil
 }
@@ -224,7 +276,7 @@ func (r *Rehearsal) currentMark(ctx context.Context) (progress.Mark, source.Info
 }
 
 // asOfToday compares the tables without the log, which alone can say what they were at an earlier start.
-func (r *Rehearsal) asOfToday(ctx context.Context, j *Job, admits func(schema.Name) bool, snapshot bool) error {
+func (r *Rehearsal) asOfToday(ctx context.Context, j *Job, admits func(schema.Name) bool, snapshot *check.Trial) error {
 	today, _, err := schema.Load(ctx, schema.LoadConfig{Dial: check.Dialer(r.Source), Admits: admits})
 	if err != nil {
 		return r.note(check.NoAccess, err)

@@ -1,0 +1,268 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/partwise/partwise/binlog"
+	"github.com/partwise/partwise/internal/barrier"
+	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/definitions"
+	"github.com/partwise/partwise/internal/fault"
+	"github.com/partwise/partwise/internal/filter"
+	"github.com/partwise/partwise/internal/once"
+	"github.com/partwise/partwise/internal/seed"
+	"github.com/partwise/partwise/internal/state"
+	"github.com/partwise/partwise/schema"
+)
+
+// Trial names the statements that a run would send. Each is put to the target in a way that leaves no trace.
+type Trial struct {
+	// Definitions are those of a snapshot.
+	Definitions []definitions.Definition
+	// Backlog asks for the statements and rows of the log after the job's position.
+	Backlog bool
+	// LeftOut, unless nil, reports whether partwise skip has left a transaction out.
+	LeftOut func(*binlog.Begin) bool
+	// OtherJobs names the target's other jobs.
+	OtherJobs []string
+}
+
+// trial is a Trial under way.
+type trial struct {
+	*reviewer
+	// needs collects the privileges that the target's account lacks.
+	needs  *wants
+	sender *once.Sender
+	// dictionary is the source before the statement in hand.
+	dictionary *schema.Dictionary
+	// asked holds the questions that the target has answered, and said the findings so far by what mends them.
+	asked map[string]bool
+	said  map[string]int
+	// created holds the routines that the backlog creates. The server lets their creator alter and drop them.
+	created map[schema.Name]bool
+}
+
+// try finds what the target would refuse of a snapshot's definitions and of the backlog.
+func (r *reviewer) try(ctx context.Context, needs *wants) error {
+	if r.start.Trial == nil {
+		return nil
+	}
+	t := &trial{
+		reviewer: r, needs: needs, dictionary: schema.NewDictionary(),
+		sender: once.NewSender(func(ctx context.Context) (*db.Conn, error) { return state.Connect(ctx, r.start.Target) }),
+		asked:  map[string]bool{}, said: map[string]int{}, created: map[schema.Name]bool{},
+	}
+	defer t.sender.Close()
+	for _, e := range r.config.Tables.Entries() {
+		t.dictionary.Put(e)
+	}
+	missing, err := definitions.Missing(ctx, r.targetConn, r.start.Filter, r.start.Trial.Definitions)
+	for _, d := range missing {
+		if err == nil && d.Inexact == "" {
+			err = t.definition(ctx, d)
+		}
+	}
+	if err != nil || !r.start.Trial.Backlog {
+		return err
+	}
+	return t.backlog(ctx)
+}
+
+func (t *trial) definition(ctx context.Context, d definitions.Definition) error {
+	s := d.Statement(t.start.Session)
+	s.Session.Time = time.Now()
+	decision, err := t.decide(s)
+	if decision.Action == filter.Stop {
+		t.refuse(s.Parsed, decision.Cause, decision.Next)
+	}
+	if err != nil || decision.Action != filter.Replay {
+		return err
+	}
+	if err := t.needToLendCollation(ctx, d); err != nil {
+		return err
+	}
+	table := t.dictionary.Get(d.Object).Table
+	if table != nil && table.Engine == "FEDERATED" {
+		return nil // it is passed over if the target cannot have it
+	}
+	conn, err := t.statement(ctx, s, decision, table)
+	if err != nil || conn == nil || table == nil {
+		return err
+	}
+	return t.createAndRollBack(ctx, conn, s, decision, table)
+}
+
+// needToLendCollation asks for ALTER on a database whose collation a stored program was not created under.
+func (t *trial) needToLendCollation(ctx context.Context, d definitions.Definition) error {
+	if d.DatabaseCollation == "" || d.Object.Type == schema.DatabaseObject {
+		return nil
+	}
+	source := schema.Name{DB: d.Object.Name.DB}
+	target := t.start.Filter.Target(source)
+	has, err := t.targetConn.QueryValue(ctx, "SELECT MAX(DEFAULT_COLLATION_NAME) FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = "+db.Text(target.DB))
+	if e := t.dictionary.Get(schema.Object{Type: schema.DatabaseObject, Name: source}); has == "" && e.Database != nil {
+		has = e.Database.Collation
+	}
+	if has != "" && strings.Replace(has, "utf8_", "utf8mb3_", 1) != d.DatabaseCollation {
+		t.needs.need(target, "ALTER")
+	}
+	return err
+}
+
+func (t *trial) backlog(ctx context.Context) error {
+	var leftOut bool
+	var last *binlog.TableMap
+	var failure error
+	err := t.start.eachEvent(ctx, func(event binlog.Event) {
+		switch e := event.(type) {
+		case *binlog.Begin:
+			leftOut = t.start.Trial.LeftOut != nil && t.start.Trial.LeftOut(e)
+		case *binlog.Rows:
+			name := schema.Name{DB: e.Table.DB, Table: e.Table.Name}
+			if e.Table != last && !leftOut && t.start.Filter.Admits(name) {
+				t.needs.need(t.start.Filter.Target(name), rowPrivileges...)
+			}
+			last = e.Table
+			t.staleJobs(e)
+		case *binlog.Statement:
+			if failure == nil {
+				failure = t.logged(ctx, e, leftOut)
+			}
+		}
+	})
+	// Replay gets as far as any damage, and stops there with the cause.
+	if e, ok := errors.AsType[*fault.Error](err); ok && e.Class == fault.Precondition {
+		t.add(Of(MissingLog, err))
+	} else if failed(ctx, err) {
+		return err
+	}
+	return failure
+}
+
+// staleJobs finds in binlog files the checkpoints of a job that the restored target has too.
+func (t *trial) staleJobs(rows *binlog.Rows) {
+	if t.start.Files == nil || rows.Table.DB != state.Schema || rows.Table.Name != "progress" {
+		return
+	}
+	for row := range rows.All() {
+		image := row.Before
+		if rows.Op == binlog.Insert {
+			image = row.After
+		}
+		if name := string(image.Cells(nil)[0].Raw); slices.Contains(t.start.Trial.OtherJobs, name) && t.first("job "+name) {
+			t.add(about(JobState, fmt.Sprintf("the files hold what job %q wrote, and the target has that job with an older checkpoint", name),
+				fmt.Sprintf("partwise forget --job %q", name)))
+		}
+	}
+}
+
+func (t *trial) logged(ctx context.Context, logged *binlog.Statement, leftOut bool) error {
+	parsed, err := seed.Parse(logged, t.start.Session)
+	if err != nil {
+		return nil //nolint:nilerr // replay stops there, and no privilege or setting would help
+	}
+	s := once.Statement{SQL: logged.SQL, Parsed: parsed, Session: logged.Session}
+	decision, err := t.decide(s)
+	_, _ = t.dictionary.Apply(parsed, nil) // only an evaluator can fail
+	if err != nil || leftOut || decision.Action != filter.Replay || len(parsed.Objects) == 0 && parsed.Kind != schema.SharedObject {
+		return err
+	}
+	t.needToRun(parsed)
+	var table *schema.Table
+	if parsed.Kind == schema.CreateTable || parsed.Kind == schema.AlterTable {
+		table = t.dictionary.Table(parsed.Objects[0].Name)
+	}
+	if _, err := t.statement(ctx, s, decision, table); err != nil || t.sourceConn == nil {
+		return err
+	}
+	lacks, err := barrier.LacksZone(ctx, t.sourceConn, t.targetConn, parsed, logged.Session)
+	if lacks {
+		t.refuse(parsed, "it used the source's system time zone, which is not the target's", "restart the target's mysqld with TZ set to the source's zone")
+	}
+	return err
+}
+
+// decide is the filter's decision, but leaves out a trigger that the sql writer would fire.
+func (t *trial) decide(s once.Statement) (filter.Decision, error) {
+	if on := s.Parsed.TriggerTable; s.Parsed.Kind == schema.CreateTrigger && t.usesSQL(t.config.Tables.Table(on), t.Target(on)) {
+		return filter.Decision{}, nil
+	}
+	return t.start.Filter.Decide(filter.Input{
+		Statement: s.Parsed, Original: s.SQL, Charset: binlog.Charset(s.Session.ClientCollation), Dictionary: t.dictionary, TargetVersion: t.version,
+		ListTarget: func(string) ([]schema.Name, error) { return nil, nil },
+	})
+}
+
+// statement asks what can be asked of any statement. table is what it leaves of a table, or nil.
+// Unless the target objects, it returns a session in the statement's state and without a default database.
+func (t *trial) statement(ctx context.Context, s once.Statement, decision filter.Decision, table *schema.Table) (*db.Conn, error) {
+	if err := t.program(ctx, s.Parsed); err != nil {
+		return nil, err
+	}
+	nowhere := *s.Parsed
+	nowhere.Session.DB = ""
+	conn, err := t.sender.Prepare(ctx, once.Statement{Parsed: &nowhere, Session: s.Session}, time.Second)
+	if err != nil {
+		return nil, t.refused(ctx, s.Parsed, err)
+	}
+	if table != nil && !table.ColumnsUnknown && !slices.ContainsFunc(table.Keys, func(k schema.Key) bool { return k.Primary }) {
+		// It is still on if the account may not turn it off.
+		required, err := conn.QueryValue(ctx, "SELECT 0 /*!80013 + @@SESSION.sql_require_primary_key */")
+		if required == "1" {
+			t.refuse(s.Parsed, "it has no primary key, which the target's sql_require_primary_key demands",
+				"turn that off while the job runs, or "+onTarget(t.held.Grant(schema.Name{}, "SESSION_VARIABLES_ADMIN")))
+		}
+		if err != nil || required == "1" {
+			return nil, err
+		}
+	}
+	rewrite := decision.Rewrite
+	rewrite.DB = ""
+	text, err := s.Parsed.Rewrite(s.SQL, binlog.Charset(s.Session.ClientCollation), rewrite)
+	if err != nil {
+		return nil, nil //nolint:nilerr // it could be reworded under its default database, and is not tried without
+	}
+	if ok, err := t.parses(ctx, conn, s.Parsed, text); !ok {
+		return nil, err
+	}
+	return conn, nil
+}
+
+// first reports that a question has not been asked before.
+func (t *trial) first(question string) bool {
+	asked := t.asked[question]
+	t.asked[question] = true
+	return !asked
+}
+
+// refused notes the target's answer to a statement, and returns any other failure.
+func (t *trial) refused(ctx context.Context, s *schema.Statement, err error) error {
+	if failed(ctx, err) || db.Code(err) == 0 {
+		return err
+	}
+	next := strings.TrimSuffix(once.Precondition(err, s, t.start.Filter, t.held.Account), "; then start again")
+	t.refuse(s, err.Error(), cmp.Or(next, byHand))
+	return nil
+}
+
+const byHand = "create it on the target by hand, in a form that this accepts, or leave it out with --exclude"
+
+// refuse adds a finding about a statement. Of many that one setting mends, it names the first few.
+func (t *trial) refuse(s *schema.Statement, because, next string) {
+	f := about(RefusedStatement, "the target cannot run a statement of the source: "+because, next)
+	if len(s.Objects) > 0 {
+		f.Cause = fmt.Sprintf("the target cannot run the statement for %s: %s", s.Objects[0], because)
+		if s.Objects[0].Type == schema.TableObject {
+			f.Table = s.Objects[0].Name
+		}
+	}
+	if t.said[next]++; (next == byHand || t.said[next] <= mostNamed) && !slices.Contains(t.findings, f) {
+		t.add(f)
+	}
+}
