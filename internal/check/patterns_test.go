@@ -86,6 +86,7 @@ func TestANameThatTheAccountCannotSee(t *testing.T) {
 	s.onSource("CREATE DATABASE secret")
 	s.useDocumentedGrants("Every job")
 	s.require(s.check(withFlags(applier.Config{}, "exclude=secret.*")), "warning undecided")
+	s.onTarget("GRANT ALL ON copied.* TO partwise")
 	s.requireSlip(applier.Config{}, "include=copied.* include=d.*", "")
 	s.requireSlip(applier.Config{}, "include=secret.*", "GRANT REFERENCES")
 	s.requireSlip(applier.Config{}, "exclude=d.order", "did you mean d.orders?")

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"log/slog"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,7 +20,7 @@ import (
 	"github.com/partwise/partwise/schema"
 )
 
-// Every probe here is prepared and never run, or is rolled back, or names an object
+// Every probe here is prepared and never run, or is a temporary table, or names an object
 // that does not exist. So none is logged or takes a GTID, even if the process is killed.
 
 // absentName is one that no server has. It is short enough for the names that a server derives from a table's.
@@ -54,33 +53,30 @@ func (t *trial) parses(ctx context.Context, conn *db.Conn, s *schema.Statement, 
 	return true, context.Cause(ctx)
 }
 
-// mostPartitionsTried bounds the files that trying one table creates. A larger table is tried without its partitions.
-const mostPartitionsTried = 64
+// errTemporaryCompressed is ER_UNSUPPORT_COMPRESSED_TEMPORARY_TABLE.
+const errTemporaryCompressed = 3500
 
-// The server's answers that say nothing of a table's definition.
-const (
-	errCheckNameTaken     = 3822
-	errForeignKeyInTrial  = 3978
-	errNoAtomicDDL        = 3979
-	errForeignKeyNameUsed = 1826
-)
+// ownToTemporary matches the refusals of what only a lasting table can have.
+var ownToTemporary = regexp.MustCompile(`(?i)temporary|tablespace|encrypt|directory`)
 
-// createAndRollBack creates a table of a snapshot under another name, inside a transaction that it rolls back.
-// The server checks the columns and keys even where it cannot go on, as for a foreign key.
-func (t *trial) createAndRollBack(ctx context.Context, conn *db.Conn, s once.Statement, decision filter.Decision, table *schema.Table) error {
+// createTemporary creates a table of a snapshot as a temporary one, without its partitions. That works on
+// a read-only server too. The server checks the columns and keys even where it cannot go on, as for a foreign key.
+func (t *trial) createTemporary(ctx context.Context, conn *db.Conn, s once.Statement, decision filter.Decision, table *schema.Table) error {
 	if table.Layout != nil && !slices.Contains([]string{"InnoDB", "ndbcluster"}, table.Engine) {
 		t.refuse(s.Parsed, "only InnoDB tables can have partitions there, and it is "+table.Engine, byHand)
 		return nil
 	}
 	homes := []string{t.start.Filter.Target(table.Name).DB, state.Schema, "sys"}
 	i := slices.IndexFunc(homes, func(name string) bool {
-		return t.targetHas(schema.Name{DB: name}) && t.held.Has("CREATE", schema.Name{DB: name})
+		return t.targetHas(schema.Name{DB: name}) && t.held.Has("CREATE TEMPORARY TABLES", schema.Name{DB: name})
 	})
-	if i < 0 {
-		return nil
+	// A session in another format may log the table.
+	format, err := conn.QueryValue(ctx, "SELECT @@SESSION.binlog_format")
+	if err != nil || i < 0 || format != "ROW" || !table.HoldsRows() {
+		return err
 	}
 	rewrite, scratch := decision.Rewrite, schema.Name{DB: homes[i], Table: absentName}
-	rewrite.DB, rewrite.CutPartitionClause = "", table.Layout.Len() > mostPartitionsTried
+	rewrite.DB, rewrite.CutPartitionClause = "", true
 	rewrite.Rename = func(o schema.Object) schema.Name {
 		if o.Name == table.Name {
 			return scratch
@@ -88,29 +84,28 @@ func (t *trial) createAndRollBack(ctx context.Context, conn *db.Conn, s once.Sta
 		return decision.Rewrite.Rename(o)
 	}
 	text, err := s.Parsed.Rewrite(s.SQL, binlog.Charset(s.Session.ClientCollation), rewrite)
-	// SHOW CREATE TABLE ends the list of columns on a line of its own, and escapes any other line break.
-	columns, options, found := bytes.Cut(text, []byte("\n) "))
-	if err != nil || !found || !t.first(string(text)) {
+	rest, found := bytes.CutPrefix(text, []byte("CREATE TABLE"))
+	if err != nil || !found {
 		return nil //nolint:nilerr // what cannot be reworded is not tried
 	}
-	s.SQL = slices.Concat(columns, []byte("\n) START TRANSACTION "), options)
-	tried := once.Statement{SQL: s.SQL, Parsed: schema.ParseStatement(string(s.SQL), s.Parsed.Session), Session: s.Session}
-	_, refusal := once.Send(ctx, conn, tried, slog.New(slog.DiscardHandler))
-	if _, err := conn.Exec(ctx, "ROLLBACK"); err != nil {
+	_, err = conn.Exec(ctx, "CREATE TEMPORARY TABLE"+string(rest))
+	switch db.Code(err) {
+	case 0:
+		if err == nil {
+			_, err = conn.Exec(ctx, "DROP TEMPORARY TABLE "+tableIn(scratch))
+		}
 		return err
-	}
-	switch db.Code(refusal) {
-	case errCheckNameTaken, errForeignKeyInTrial, errNoAtomicDDL, errForeignKeyNameUsed, mysql.ER_PARSE_ERROR, mysql.ER_BAD_DB_ERROR:
+	case mysql.ER_CANNOT_ADD_FOREIGN, mysql.ER_ILLEGAL_HA, mysql.ER_ILLEGAL_HA_CREATE_OPTION, errTemporaryCompressed, mysql.ER_BAD_DB_ERROR:
 		return nil
-	case mysql.ER_ILLEGAL_HA, mysql.ER_ILLEGAL_HA_CREATE_OPTION, mysql.ER_TOO_BIG_ROWSIZE:
+	case mysql.ER_TOO_BIG_ROWSIZE:
 		if t.held.Global("SESSION_VARIABLES_ADMIN", "SYSTEM_VARIABLES_ADMIN", "SUPER") {
 			return nil // the snapshot tries again without innodb_strict_mode
 		}
 	}
-	if refusal == nil || fault.Transient(refusal) || db.Code(refusal) == mysql.ER_TABLEACCESS_DENIED_ERROR {
-		return nil // a read-only target and a missing grant have their own findings
+	if fault.Transient(err) || fault.Denied(err) || ownToTemporary.MatchString(err.Error()) {
+		return nil
 	}
-	return t.refused(ctx, s.Parsed, refusal)
+	return t.refused(ctx, s.Parsed, err)
 }
 
 var (

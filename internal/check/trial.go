@@ -95,7 +95,7 @@ func (t *trial) definition(ctx context.Context, d definitions.Definition) error 
 	if err != nil || conn == nil || table == nil {
 		return err
 	}
-	return t.createAndRollBack(ctx, conn, s, decision, table)
+	return t.createTemporary(ctx, conn, s, decision, table)
 }
 
 // needToLendCollation asks for ALTER on a database whose collation a stored program was not created under.

@@ -79,17 +79,19 @@ func TestATableIsTriedWithoutATrace(t *testing.T) {
 	s := newSite(t)
 	s.onSource("CREATE TABLE sound (id INT PRIMARY KEY, CONSTRAINT named CHECK (id > 0)) PARTITION BY HASH (id)", "CREATE TABLE plain (id INT) ENGINE=MyISAM",
 		"CREATE TABLE parent (id INT PRIMARY KEY)", "CREATE TABLE child (p INT, FOREIGN KEY (p) REFERENCES parent (id))",
-		"CREATE TABLE packed (id INT) ROW_FORMAT=COMPRESSED", "CREATE TABLE long_key (v VARCHAR(700), KEY (v))")
+		"CREATE TABLE packed (id INT) ROW_FORMAT=COMPRESSED", "CREATE TABLE words (v TEXT, FULLTEXT (v))", "CREATE TABLE squeezed (id INT) COMPRESSION='zlib'",
+		"CREATE TABLE shapes (g POINT NOT NULL SRID 4326, j JSON, SPATIAL KEY (g), KEY ((CAST(j AS UNSIGNED ARRAY)))) TABLESPACE innodb_system",
+		"CREATE TABLE arrays (j JSON, KEY ((CAST(j AS UNSIGNED ARRAY))), g POINT NOT NULL, SPATIAL KEY (g))",
+		"CREATE TABLE long_key (v VARCHAR(700), KEY (v))")
 	s.set(s.target, "innodb_default_row_format", "COMPACT")
 	s.Cleanup(func() { s.target.Exec(t, "SET GLOBAL innodb_default_row_format = DEFAULT") })
-	for range 2 {
-		s.require(s.check(applier.Config{Snapshot: true}), "error refused_statement long_key", "warning non_transactional plain")
-		s.requireOnTarget("SELECT COUNT(*) FROM information_schema.INNODB_TABLESPACES WHERE NAME LIKE '%partwise%'", "0")
-		s.target.Exec(t, "DROP DATABASE IF EXISTS d")
-	}
+	want := []string{"error refused_statement long_key", "warning non_transactional plain"}
+	s.require(s.check(applier.Config{Snapshot: true}), want...)
+	s.target.Exec(t, "DROP DATABASE d")
 	s.set(s.target, "read_only", "ON")
 	s.set(s.target, "super_read_only", "ON")
-	s.require(s.check(applier.Config{Snapshot: true}), "warning waiting", "warning non_transactional plain")
+	s.require(s.check(applier.Config{Snapshot: true}), append(want, "warning waiting")...)
+	s.requireOnTarget("SELECT COUNT(*) FROM information_schema.INNODB_TABLESPACES WHERE NAME LIKE '%partwise%'", "0")
 }
 
 func TestAStoredTwoWayJobNeedsItsTag(t *testing.T) {

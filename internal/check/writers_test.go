@@ -206,7 +206,7 @@ func TestTheSourcesEventsAreDisabledOnTheTarget(t *testing.T) {
 		"CREATE DEFINER = app EVENT kept"+never, "CREATE EVENT dropped"+never)
 	s.onTarget("CREATE EVENT own" + never)
 	from := s.source.GTIDExecuted(t)
-	s.onSource("RENAME TABLE t TO u, u TO t")
+	s.onSource("INSERT INTO t VALUES (1)")
 	until := s.source.GTIDExecuted(t)
 	s.onSource("DROP EVENT dropped")
 	s.set(s.target, "event_scheduler", "ON")
