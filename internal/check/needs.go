@@ -50,6 +50,8 @@ func (t *trial) needToRun(s *schema.Statement) {
 	for _, used := range s.References {
 		if s.Kind == schema.CreateTable || s.Kind == schema.AlterTable {
 			need(used, "REFERENCES")
+		} else if used.DB != "information_schema" {
+			t.needs.need(t.start.Filter.Target(used), "SELECT")
 		}
 	}
 	switch {
@@ -57,6 +59,10 @@ func (t *trial) needToRun(s *schema.Statement) {
 		need(s.Objects[0].Name, privilegesToAlter(s)...)
 	case s.Kind == schema.CreateView && orReplace.MatchString(s.Text):
 		need(s.Objects[0].Name, "DROP")
+	case s.Kind == schema.DropTrigger && !t.config.OnlySQL:
+		if trigger := t.dictionary.Get(s.Objects[0]).Trigger; trigger != nil {
+			need(trigger.Table, "TRIGGER")
+		}
 	case s.Kind == schema.SharedObject && tablespace.MatchString(s.Text):
 		t.needs.need(schema.Name{}, "CREATE TABLESPACE")
 	case s.Kind == schema.SharedObject:

@@ -38,6 +38,10 @@ func (t *trial) parses(ctx context.Context, conn *db.Conn, s *schema.Statement, 
 	switch db.Code(err) {
 	case 0:
 		return err == nil, err
+	case mysql.ER_PROCACCESS_DENIED_ERROR:
+		if s.Kind == schema.CreateView || s.Kind == schema.AlterView { // it calls a stored function
+			t.needs.need(t.start.Filter.Target(schema.Name{DB: s.Objects[0].Name.DB}), "EXECUTE")
+		}
 	case mysql.ER_NO_DB_ERROR:
 		// All of a table's names are qualified, so the server has taken a function that it lacks for a stored one.
 		if s.Kind != schema.CreateTable && s.Kind != schema.AlterTable {

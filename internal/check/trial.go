@@ -169,11 +169,14 @@ func (t *trial) logged(ctx context.Context, logged *binlog.Statement, leftOut bo
 	}
 	s := once.Statement{SQL: logged.SQL, Parsed: parsed, Session: logged.Session}
 	decision, err := t.decide(s)
+	replayed := err == nil && !leftOut && decision.Action == filter.Replay && (len(parsed.Objects) > 0 || parsed.Kind == schema.SharedObject)
+	if replayed {
+		t.needToRun(parsed)
+	}
 	_, _ = t.dictionary.Apply(parsed, nil) // only an evaluator can fail
-	if err != nil || leftOut || decision.Action != filter.Replay || len(parsed.Objects) == 0 && parsed.Kind != schema.SharedObject {
+	if !replayed {
 		return err
 	}
-	t.needToRun(parsed)
 	var table *schema.Table
 	if parsed.Kind == schema.CreateTable || parsed.Kind == schema.AlterTable {
 		table = t.dictionary.Table(parsed.Objects[0].Name)
