@@ -17,6 +17,8 @@ type channel struct {
 	status map[string]string
 	// foldsNames means that the target's lower_case_table_names is not 0.
 	foldsNames bool
+	// mayRest means that the server does not start the channel by itself, or that the job is to hand over to it.
+	mayRest bool
 }
 
 func (c channel) String() string {
@@ -81,13 +83,20 @@ func (c channel) admits(table schema.Name) bool {
 	return c.status["Replicate_Do_Table"]+c.status["Replicate_Wild_Do_Table"] == ""
 }
 
-// finding words what a channel does to a table. A stopped channel writes nothing, and is a warning.
+// finding words what a channel does to a table. A stopped one counts if a restart of the
+// server would start it, since it would then repeat all that the job has applied.
 func (c channel) finding(table schema.Name, does string) []Finding {
-	if c.running() {
-		return []Finding{{SecondWriter, table, c.String() + " " + does + ", and a table can have only one writer", "use partwise catchup, or " + c.remedy()}}
+	f := Finding{SecondWriter, table, c.String() + " " + does + ", and a table can have only one writer", "use partwise catchup, or " + c.remedy()}
+	switch {
+	case c.running():
+	case c.mayRest:
+		f.Kind, f.Cause = OtherWriters, c.String()+" is stopped, and "+does+" once it is started"
+		f.Next = "leave it stopped for as long as the job runs"
+	default:
+		f.Cause = c.String() + " is stopped, but a restart of the server starts it, and then it " + does
+		f.Next = "restart the target with --skip-replica-start, or " + c.remedy()
 	}
-	return []Finding{{OtherWriters, table, c.String() + " " + does + " once it is started, as by a restart of the server; the job then stops",
-		"unless the job is to hand over to it, " + onTarget("STOP REPLICA"+c.clause(), "RESET REPLICA ALL"+c.clause())}}
+	return []Finding{f}
 }
 
 func (c channel) remedy() string {

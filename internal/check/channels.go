@@ -16,11 +16,11 @@ import (
 	"github.com/partwise/partwise/schema"
 )
 
-// Channels finds the target's native replication channels that apply tables of a job. from is any
-// mark of the job. tables lists the job's tables by the source's names, and is called only if there is a channel.
+// Channels finds the target's native replication channels that apply tables of a job. Of start it reads
+// Filter, From and RecordGTIDs. tables lists the job's tables by the source's names, and is called only if there is a channel.
 //
 // Group Replication's own channels do not count: a job writes to the primary, and they carry its writes to the others.
-func Channels(ctx context.Context, target *db.Conn, f *filter.Filter, from progress.Mark, tables func() ([]schema.Name, error)) (findings []Finding, err error) {
+func Channels(ctx context.Context, target *db.Conn, start Start, tables func() ([]schema.Name, error)) (findings []Finding, err error) {
 	release, err := source.CheckVersion(ctx, target, source.AsTarget)
 	if err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func Channels(ctx context.Context, target *db.Conn, f *filter.Filter, from progr
 	if err != nil {
 		return nil, err
 	}
-	look := channelLook{conn: target, release: release, filter: f, from: from, uuid: row[0][0].String, foldsNames: row[0][1].String != "0"}
+	look := channelLook{conn: target, release: release, filter: start.Filter, from: start.From, uuid: row[0][0].String, foldsNames: row[0][1].String != "0"}
 	channels, err := source.ReplicaStatus(ctx, target, release)
 	if fault.Denied(err) {
 		return look.unseen(ctx)
@@ -39,8 +39,12 @@ func Channels(ctx context.Context, target *db.Conn, f *filter.Filter, from progr
 	if look.tables, err = tables(); err != nil {
 		return nil, err
 	}
+	skips, err := target.Query(ctx, "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('skip_replica_start', 'skip_slave_start') AND Value = 'ON'")
+	if err != nil {
+		return nil, err
+	}
 	for _, status := range channels {
-		more, err := look.judge(ctx, channel{status, look.foldsNames})
+		more, err := look.judge(ctx, channel{status: status, foldsNames: look.foldsNames, mayRest: len(skips) > 0 || start.RecordGTIDs})
 		if err != nil {
 			return nil, err
 		}

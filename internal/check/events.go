@@ -17,15 +17,16 @@ type event struct {
 	name    schema.Name
 	definer string
 	enabled bool
-	// collation is that of the session which created it, and gives its literals their meaning.
-	collation string
+	// charset and collation are those of the session which created it, and give its text its meaning.
+	charset, collation string
 }
 
 func listEvents(ctx context.Context, conn *db.Conn) ([]event, error) {
-	rows, err := conn.Query(ctx, "SELECT EVENT_SCHEMA, EVENT_NAME, DEFINER, STATUS, COLLATION_CONNECTION FROM information_schema.EVENTS ORDER BY 1, 2")
+	rows, err := conn.Query(ctx, "SELECT EVENT_SCHEMA, EVENT_NAME, DEFINER, STATUS, CHARACTER_SET_CLIENT, COLLATION_CONNECTION"+
+		" FROM information_schema.EVENTS ORDER BY 1, 2")
 	events := make([]event, len(rows))
 	for i, row := range rows {
-		events[i] = event{schema.Name{DB: row[0].String, Table: row[1].String}, row[2].String, row[3].String == "ENABLED", row[4].String}
+		events[i] = event{schema.Name{DB: row[0].String, Table: row[1].String}, row[2].String, row[3].String == "ENABLED", row[4].String, row[5].String}
 	}
 	return events, err
 }
@@ -201,7 +202,7 @@ func DisableEvents(ctx context.Context, start Start, dial func(context.Context) 
 	return disabled, nil
 }
 
-// disable names the definer and takes on the collation, since ALTER EVENT would replace both with the session's.
+// disable names the definer and takes on the character sets, since ALTER EVENT would replace them with the session's.
 func (s *eventSorter) disable(ctx context.Context, e event) error {
 	version, err := s.targetConn.QueryValue(ctx, "SELECT @@version")
 	if err != nil {
@@ -212,7 +213,10 @@ func (s *eventSorter) disable(ctx context.Context, e event) error {
 		status = "DISABLE ON SLAVE"
 	}
 	statement := "ALTER DEFINER = " + grants.Quote(e.definer) + " EVENT " + db.Ident(e.name.DB, e.name.Table) + " " + status
-	err = s.targetConn.ExecAll(ctx, "SET collation_connection = "+db.Text(e.collation), statement)
+	encoded, err := s.targetConn.QueryValue(ctx, "SELECT CAST(CONVERT("+db.Text(statement)+" USING "+db.Ident(e.charset)+") AS BINARY)")
+	if err == nil {
+		err = s.targetConn.ExecAll(ctx, "SET character_set_client = "+db.Text(e.charset)+", collation_connection = "+db.Text(e.collation), encoded, "SET NAMES utf8mb4")
+	}
 	if err == nil || failed(ctx, err) {
 		return err
 	}

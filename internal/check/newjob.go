@@ -42,7 +42,8 @@ type Start struct {
 	Patterns []filter.Named
 	// EventsDue means that the source's events are yet to be disabled on the target.
 	EventsDue bool
-	TwoWay    bool
+	// TwoWay and RecordGTIDs are the job's flags.
+	TwoWay, RecordGTIDs bool
 	// Trial, unless nil, is what to try on the target. A run meets those statements soon enough, and tries none.
 	Trial *Trial
 }

@@ -112,7 +112,7 @@ func (r *reviewer) channels(ctx context.Context) error {
 			tables = append(tables, o.Owner)
 		}
 	}
-	findings, err := Channels(ctx, r.targetConn, r.start.Filter, r.start.From, func() ([]schema.Name, error) { return tables, nil })
+	findings, err := Channels(ctx, r.targetConn, r.start, func() ([]schema.Name, error) { return tables, nil })
 	r.add(findings...)
 	return err
 }

@@ -24,7 +24,7 @@ func (j *Job) start(env Env, seeded *seed.Result, at progress.Mark) check.Start 
 	return check.Start{
 		Source: env.Source, NoSource: env.Files != nil, Target: env.Target, From: at, Seeded: seeded,
 		Session: j.Session(), Filter: j.Filter, Keeps: j.Keeps, OnlySQL: !env.Writers.RawAllowed(), OnlyBinlog: env.Writers.RawRequired(),
-		Snapshot: env.snapshot, Files: env.Files, TwoWay: env.TwoWay || j.Sites.TwoWay,
+		Snapshot: env.snapshot, Files: env.Files, TwoWay: env.TwoWay || j.Sites.TwoWay, RecordGTIDs: j.Settings.RecordGTIDs,
 	}
 }
 

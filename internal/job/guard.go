@@ -22,10 +22,11 @@ import (
 // A Guard keeps a running job the only writer of its tables. Rows and Statement are for one
 // goroutine, and allow everything on a nil Guard.
 type Guard struct {
-	job    *Job
-	env    Env
-	name   string
-	from   progress.Mark
+	job  *Job
+	env  Env
+	name string
+	// start is the job as the term began.
+	start  check.Start
 	claims claims
 }
 
@@ -36,7 +37,7 @@ func (j *Job) Guard(ctx context.Context, env Env, target *db.Conn, from progress
 	if err != nil {
 		return nil, err
 	}
-	g := &Guard{job: j, env: env, name: n.self.name, from: from.Mark, claims: n.self.claims}
+	g := &Guard{job: j, env: env, name: n.self.name, start: j.start(env, &seed.Result{}, from.Mark), claims: n.self.claims}
 	channels, err := g.channels(ctx, target)
 	if err != nil {
 		return nil, err
@@ -68,7 +69,9 @@ func (n neighbours) shared() (findings []check.Finding) {
 		}
 		f := other.objection(schema.Name{}, "writes "+table.String()+" on the target too")
 		if !n.self.claims.Sole && !copying[table] {
-			f.Kind, f.Cause = check.OtherWriters, f.Cause+": rows replay, but a repair and DDL that removes rows do not"
+			f.Kind = check.OtherWriters
+			f.Cause = fmt.Sprintf("job %q writes %s on the target too: rows replay, but a repair and DDL that removes rows do not", other.name, table)
+			f.Next = "give each job tables of its own with --rename"
 		}
 		if !seen[f.Kind][other.name] {
 			seen[f.Kind][other.name], findings = true, append(findings, f)
@@ -104,7 +107,7 @@ func (g *Guard) lookForChannels(ctx context.Context) ([]check.Finding, error) {
 }
 
 func (g *Guard) channels(ctx context.Context, target *db.Conn) ([]check.Finding, error) {
-	return check.Channels(ctx, target, g.job.Filter, g.from, func() ([]schema.Name, error) { return state.TableNames(ctx, target, g.name) })
+	return check.Channels(ctx, target, g.start, func() ([]schema.Name, error) { return state.TableNames(ctx, target, g.name) })
 }
 
 // eventsDue reports that the source's events have yet to be disabled in the databases that a job replays.
@@ -117,7 +120,7 @@ func (g *Guard) disableEvents(ctx context.Context) error {
 	if !g.claims.eventsDue(g.job) {
 		return nil
 	}
-	disabled, err := check.DisableEvents(ctx, g.job.start(g.env, &seed.Result{}, g.from), g.env.Store.Dial)
+	disabled, err := check.DisableEvents(ctx, g.start, g.env.Store.Dial)
 	for _, name := range disabled {
 		g.env.Logger.WarnContext(ctx, "disabled the source's event on the target, as on a replica; enable it when the target takes over", "event", name.String())
 	}

@@ -67,6 +67,7 @@ func (r *Rehearsal) note(kind check.Kind, err error) error {
 }
 
 func (r *Rehearsal) resume(ctx context.Context, j *Job) error {
+	j.Settings = r.Request.settings
 	if err := j.admit(r.Request, r.Name); err != nil {
 		return err
 	}
@@ -211,7 +212,7 @@ func (r *Rehearsal) create(ctx context.Context) error {
 			Cause: fmt.Sprintf("the target has no job %q and no starting point was given, so this checks a start from now", r.Name),
 			Next:  "give --from or --snapshot, as run needs"})
 	}
-	j := &Job{KeepDropped: r.Request.keepDropped}
+	j := &Job{KeepDropped: r.Request.keepDropped, Settings: r.Request.settings}
 	from, found, err := r.firstMark(ctx, j)
 	j.Filter = j.fit(r.Request.filter)
 	if err == nil && found {
