@@ -91,6 +91,11 @@ func (r *reader) statement(ctx context.Context, logged *binlog.Statement) error 
 			return r.at(logged.Position, err)
 		}
 	}
+	return r.applyAlone(ctx, logged, statement, to)
+}
+
+// applyAlone applies a statement once all before it has committed. to is the place just after it.
+func (r *reader) applyAlone(ctx context.Context, logged *binlog.Statement, statement *barrier.Statement, to progress.Point) (err error) {
 	// Most statements are a transaction of their own, whose end can be recorded with them.
 	if r.ahead, err = r.feed.Next(ctx); err != nil {
 		return err

@@ -145,7 +145,8 @@ func (e *editor) quoteReserved(tokens []token, target Session) {
 		}
 		before := tokens[i-1]
 		constructsRow := t.is("ROW") && i+1 < len(tokens) && tokens[i+1].is("(") && !before.isAny("TABLE", "EXISTS", "KEY", "INDEX", "REFERENCES", "INTO", "ON")
-		if !before.isAny("@", "EACH") && !constructsRow {
+		namesType := t.is("FUNCTION") && before.isAny("SHOW", "CREATE", "ALTER", "DROP", "ON")
+		if !before.isAny("@", "EACH") && !constructsRow && !namesType {
 			e.replace(i, backquoted(t.text))
 		}
 	}

@@ -174,6 +174,22 @@ func TestAJobThatStartsDuringAnOnlineChange(t *testing.T) {
 	}
 }
 
+func TestAnOnlineChangeOfATableThatIsBeingCopied(t *testing.T) {
+	t.Parallel()
+	source, target, job := pair(t)
+	for d := range onlineChanges {
+		source.Script(t, "CREATE DATABASE "+d+"; USE "+d+";"+itemTable+"INSERT INTO item SELECT 10 + n, 5, n FROM "+numbers(300))
+	}
+	slow := job.Start(t, "--snapshot", "--include", "*.item", "--writer", "sql", "--max-rows-per-second", "20")
+	slow.AwaitLog(t, "replaying")
+	for d, change := range onlineChanges {
+		source.Script(t, "USE "+d+";"+change+itemAfter)
+	}
+	slow.Kill()
+	job.CatchUp(t)
+	mysqltest.RequireEqual(t, source, target)
+}
+
 func TestChildrenFollowAnOnlineChangeOfTheirParent(t *testing.T) {
 	t.Parallel()
 	source, target, job := pair(t)
