@@ -276,6 +276,7 @@ func (r *replay) invalidate() {
 func (r *replay) record(ctx context.Context, after progress.Progress) error {
 	e := newEdit(r.changes...)
 	r.followKept(e)
+	r.followMisplaced(e)
 	r.handOverKept(e)
 	if err := r.followSites(ctx, e); err != nil {
 		return err

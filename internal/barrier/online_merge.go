@@ -3,11 +3,13 @@ package barrier
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/schema"
@@ -73,7 +75,7 @@ func (r *replay) runMerge(ctx context.Context, m *merge, withLayout bool) error 
 			continue
 		}
 		r.config.Logger.Info("giving a table that replaces another the target's own definition", "table", m.table.String(), "shadow", m.shadow.String(), "alter", brief(actions))
-		err := r.runOwn(ctx, r.at, "ALTER TABLE "+quoted(m.theirs.Name)+" "+actions)
+		err := r.runOnShadow(ctx, m, "ALTER TABLE "+quoted(m.theirs.Name)+" "+actions)
 		if r.config.Target.Invalidate(m.theirs.Name); db.Code(err) != 0 && !fault.Transient(err) && !fault.Denied(err) {
 			return &fault.Error{Class: fault.NeedsPerson, Subject: m.table.String(), Err: err,
 				Cause: fmt.Sprintf("%s is to replace this table, and cannot take the target's own definition", m.shadow),
@@ -83,6 +85,21 @@ func (r *replay) runMerge(ctx context.Context, m *merge, withLayout bool) error 
 		}
 	}
 	return nil
+}
+
+// runOnShadow runs a statement that writes the shadow's rows, so that the target computes in them what the source would.
+func (r *replay) runOnShadow(ctx context.Context, m *merge, sql string) error {
+	ours, theirs := computed.Of(m.ours), computed.Of(m.theirs)
+	if !ours.Any && !theirs.Any {
+		return r.runOwn(ctx, r.at, sql)
+	}
+	set, err := r.sourceSession(ctx)
+	if err != nil && (ours.Zoned || theirs.Zoned || !errors.Is(err, computed.ErrNoZone)) {
+		return err
+	}
+	// Values must neither be cut nor padded on their way.
+	const strict = "SET sql_mode = CONCAT(REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', 'STRICT_ALL_TABLES'), ',STRICT_ALL_TABLES')"
+	return r.runOwn(ctx, r.at, sql, set, strict)
 }
 
 func (m *merge) known() bool {

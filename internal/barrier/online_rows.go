@@ -48,11 +48,11 @@ func (r *replay) carryRows(ctx context.Context, m *merge) error {
 // eachPartition runs a statement for each partition of the target's table, which it is given as a table reference.
 func (r *replay) eachPartition(ctx context.Context, m *merge, statement func(from string) string) error {
 	if m.ours.Layout == nil {
-		return r.runOwn(ctx, r.at, statement(quoted(m.ours.Name)))
+		return r.runOnShadow(ctx, m, statement(quoted(m.ours.Name)))
 	}
 	for id := range m.ours.Layout.Len() {
 		name, _ := m.ours.Layout.Name(id)
-		if err := r.runOwn(ctx, r.at, statement(quoted(m.ours.Name)+" PARTITION ("+db.Ident(name)+")")); err != nil {
+		if err := r.runOnShadow(ctx, m, statement(quoted(m.ours.Name)+" PARTITION ("+db.Ident(name)+")")); err != nil {
 			return err
 		}
 	}
@@ -217,7 +217,7 @@ func (r *replay) carryKept(ctx context.Context, m *merge, prefilled bool) error 
 	if err := r.noteTable(ctx, m.shadow, func(n *tableNote) { n.Filling = true }); err != nil {
 		return err
 	}
-	if err := r.runOwn(ctx, r.at, "DELETE FROM "+quoted(m.theirs.Name)+" WHERE "+inShadow); err != nil {
+	if err := r.runOnShadow(ctx, m, "DELETE FROM "+quoted(m.theirs.Name)+" WHERE "+inShadow); err != nil {
 		return err
 	}
 	return r.eachPartition(ctx, m, func(from string) string { return "INSERT" + m.copyFrom(from) + " WHERE " + where })

@@ -28,3 +28,14 @@ func TestAnOnlineChangeSurvivesACrashAtEveryStep(t *testing.T) {
 	j.targetHas("SELECT GROUP_CONCAT(DISTINCT TABLE_NAME, PARTITION_NAME ORDER BY PARTITION_NAME) FROM information_schema.PARTITIONS WHERE TABLE_SCHEMA = 'd'", "tp0,tp1")
 	j.targetHas("SELECT EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS WHERE TRIGGER_NAME = 'g'", "t")
 }
+
+func TestKeptRowsGetTheValuesThatTheChangeComputes(t *testing.T) {
+	j := newJob(t)
+	j.config.Keeps = func(name schema.Name) bool { return name.Table == "t" }
+	j.source.Exec(t, "SET GLOBAL time_zone = '+10:00'")
+	defer j.source.Exec(t, "SET GLOBAL time_zone = DEFAULT")
+	j.start("CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP) PARTITION BY RANGE (id) (PARTITION p0 VALUES LESS THAN (10), PARTITION p1 VALUES LESS THAN (20))",
+		"INSERT INTO t VALUES (1, '2024-01-02 03:00:00')", "ALTER TABLE t DROP PARTITION p0",
+		"CREATE TABLE _t_gho LIKE t", "ALTER TABLE _t_gho ADD day DATE AS (DATE(at)) STORED", "RENAME TABLE t TO _t_del, _t_gho TO t", "DROP TABLE _t_del")
+	j.targetHas("SELECT day FROM d.t", "2024-01-02")
+}

@@ -13,13 +13,13 @@ import (
 )
 
 // runOwn runs a statement of partwise's own that may be repeated.
-func (b *Barrier) runOwn(ctx context.Context, at, sql string) error {
+func (b *Barrier) runOwn(ctx context.Context, at, sql string, settings ...string) error {
 	const allowInvalidDates, noAutoValueOnZero = 1 << 25, 1 << 19
 	s := once.Own(sql)
 	s.Session.SQLMode |= allowInvalidDates | noAutoValueOnZero
 	s.Session.NoForeignKeyChecks = true
 	b.config.Logger.Debug("preparing the target", "at", at, "statement", brief(sql))
-	if err := b.runner.RunRepeatable(ctx, s, at); err != nil {
+	if err := b.runner.RunRepeatable(ctx, s, at, settings...); err != nil {
 		return fmt.Errorf("%s: %w", brief(sql), err)
 	}
 	return nil

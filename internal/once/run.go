@@ -45,12 +45,16 @@ func (t *Task) Run(ctx context.Context, s Statement, then json.RawMessage) error
 
 // RunRepeatable runs a statement without any record of it. The caller can tell
 // from the target whether it has run, or it does no harm when it is run again.
-func (r *Runner) RunRepeatable(ctx context.Context, s Statement, at string) error {
+// settings are SET statements that go over the statement's session.
+func (r *Runner) RunRepeatable(ctx context.Context, s Statement, at string, settings ...string) error {
 	if err := r.connect(ctx); err != nil {
 		return err
 	}
 	return r.untilUnlocked(ctx, s, at, func(wait time.Duration) (time.Duration, error) {
 		conn, err := r.logged.Prepare(ctx, s, wait)
+		if err == nil {
+			err = conn.ExecAll(ctx, settings...)
+		}
 		if err != nil {
 			return 0, err
 		}
