@@ -72,8 +72,6 @@ type Applier struct {
 	// suspect is the transaction with a row that the target refused, or 0. It gets
 	// one more try, alone and against a fresh read of the target, before the run stops.
 	suspect uint64
-	// drifted is a table whose row the target refused during a repair. The next term compares it whole.
-	drifted schema.Name
 	// refused is the row that the target refused during a repair, or nil. The next term reads it from the source.
 	refused *worker.RowError
 	// spoolFailed says that there is no spool, so that transactions stay whole.
@@ -171,7 +169,7 @@ func (a *Applier) mendsAtOnce(err error) bool {
 	switch row := a.unconfirmed(err); {
 	case row != nil && a.repairs(row):
 		a.Logger.Warn("the target's table has drifted: repairing it", "cause", row.Fault.Subject+": "+row.Fault.Cause, "key", row.Fault.Key)
-		a.drifted, a.refused = row.Table, row
+		a.refused = row
 	case row != nil:
 		a.Logger.Warn("the target refused a row: applying what precedes its transaction, then trying that alone", "at", row.Fault.At)
 		a.suspect = row.Transaction
