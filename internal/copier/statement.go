@@ -263,7 +263,8 @@ func (c *Copier) followDictionary(ctx context.Context) error {
 	if err := c.Save(ctx); err != nil {
 		return err
 	}
-	return c.forget(ctx, gone)
+	// A table may go without the statement naming it, as the old one does once an online schema change is over.
+	return c.alone(ctx, gone, func() error { return c.forget(ctx, gone) })
 }
 
 func (c *Copier) regroup(d *schema.Dictionary, unions map[schema.Name][]schema.Name) (gone []*table) {
