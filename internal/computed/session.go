@@ -35,13 +35,16 @@ type Session struct {
 
 // SQL returns the statement that gives a session of the target these settings. It is not strict.
 func (s Session) SQL() string {
-	zone := time.Time{}.In(time.FixedZone("", s.offset)).Format("-07:00")
-	if s.zone != nil {
-		zone = s.zone.onTarget
-	}
 	// The target's own NO_UNSIGNED_SUBTRACTION stays, for the reason that db.SQLMode gives.
 	return fmt.Sprintf("SET time_zone = %s, sql_mode = %d | IF(FIND_IN_SET('NO_UNSIGNED_SUBTRACTION', @@GLOBAL.sql_mode), %d, 0)",
-		db.Text(zone), s.mode|zeroIsZero, signedSubtraction)
+		db.Text(s.zoneName()), s.mode|zeroIsZero, signedSubtraction)
+}
+
+func (s Session) zoneName() string {
+	if s.zone != nil {
+		return s.zone.onTarget
+	}
+	return time.Time{}.In(time.FixedZone("", s.offset)).Format("-07:00")
 }
 
 // Local returns the time that the session shows for an instant, as a time in UTC.
@@ -147,6 +150,12 @@ func noZone(name string) *fault.Error {
 	}
 }
 
+// ZoneOnTarget returns the value of time_zone that means to the target what name means to the source, or ErrNoZone.
+func ZoneOnTarget(ctx context.Context, source, target schema.Querier, name string) (string, error) {
+	session, err := sessionLike(ctx, source, target, name, 0)
+	return session.zoneName(), err
+}
+
 // SourceSession returns the statement after which a session of the target computes
 // as the source's new sessions do, but takes any date. With a nil source it is the
 // target's own. With ErrNoZone it returns one that has UTC, which serves a table that is not Zoned.
@@ -158,19 +167,26 @@ func SourceSession(ctx context.Context, source, target schema.Querier) (set stri
 	if err != nil {
 		return "", err
 	}
+	session, err := sessionLike(ctx, source, target, name, mode&^noZeroDates|invalidDates)
+	return session.SQL(), err
+}
+
+// sessionLike returns a session with the source's zone of that name, or with UTC and an error.
+func sessionLike(ctx context.Context, source, target schema.Querier, name string, mode uint64) (Session, error) {
+	inUTC := Session{mode: mode & resultModes}
 	r, err := readRules(ctx, source, name)
 	if err != nil {
-		return "", err
+		return inUTC, err
 	}
-	origin := Origin{mode: mode&^noZeroDates | invalidDates}
-	if r != nil {
-		if origin.zone, err = findZone(ctx, target, name, r); err != nil {
-			return "", err
-		}
+	if r == nil {
+		return inUTC, noZone(name)
 	}
-	session, ok := origin.Session()
-	if !ok || r == nil {
-		return session.SQL(), noZone(name)
+	zone, err := findZone(ctx, target, name, r)
+	if err != nil {
+		return inUTC, err
 	}
-	return session.SQL(), nil
+	if session, ok := (Origin{mode, zone}).Session(); ok {
+		return session, nil
+	}
+	return inUTC, noZone(name)
 }

@@ -60,13 +60,13 @@ func requireComputedAlike(t *testing.T, source, target *mysqltest.Server, tables
 }
 
 // eachStart replays the source from its log, and copies it, with each writer.
-func eachStart(t *testing.T, target *mysqltest.Server, job runtest.Job, check func(result runtest.Result, copied bool)) {
+func eachStart(t *testing.T, target *mysqltest.Server, job runtest.Job, check func(result runtest.Result)) {
 	t.Helper()
 	for _, start := range []string{"--from=earliest", "--snapshot"} {
 		for _, writer := range writers {
 			t.Log(start, writer)
 			target.Exec(t, "DROP DATABASE IF EXISTS d", "DROP DATABASE IF EXISTS _partwise")
-			check(job.Run(t, start, "--writer", writer), start == "--snapshot")
+			check(job.Run(t, start, "--writer", writer))
 		}
 	}
 }
@@ -81,16 +81,19 @@ func setDefaultZone(t *testing.T, zone string, servers ...*mysqltest.Server) {
 
 var allZoned = []string{"kept", "keyless", "plain", "placed", "virt", "functional", "checked"}
 
+var changesOfZoned = []string{
+	"INSERT INTO @ (id, ts) VALUES (1, '2026-03-10 03:00'), (2, NULL), (3, '2026-03-10 04:00'), (4, '2026-03-10 01:00')",
+	"UPDATE @ SET ts = ts + INTERVAL 1 HOUR WHERE id = 1", "DELETE FROM @ WHERE id = 3",
+	"SET binlog_row_image = MINIMAL", "UPDATE @ SET n = 1", "UPDATE @ SET ts = '2026-03-11 02:00' WHERE id = 4", "SET binlog_row_image = FULL",
+}
+
 func TestValuesAreComputedInTheSourcesZone(t *testing.T) {
 	t.Parallel()
 	source, target, job := pair(t)
 	setDefaultZone(t, "+09:00", source, target)
 	createZoned(t, source, allZoned)
-	source.Exec(t, onEach(allZoned,
-		"INSERT INTO @ (id, ts) VALUES (1, '2026-03-10 03:00'), (2, NULL), (3, '2026-03-10 04:00'), (4, '2026-03-10 01:00')",
-		"UPDATE @ SET ts = ts + INTERVAL 1 HOUR WHERE id = 1", "DELETE FROM @ WHERE id = 3",
-		"SET binlog_row_image = MINIMAL", "UPDATE @ SET n = 1", "UPDATE @ SET ts = '2026-03-11 02:00' WHERE id = 4", "SET binlog_row_image = FULL")...)
-	eachStart(t, target, job, func(result runtest.Result, _ bool) {
+	source.Exec(t, onEach(allZoned, changesOfZoned...)...)
+	eachStart(t, target, job, func(result runtest.Result) {
 		requireNoSecondTry(t, result.Require(t, 0))
 		requireComputedAlike(t, source, target, allZoned)
 	})
@@ -116,7 +119,7 @@ func TestValuesOfSessionsWithTheirOwnZonesAndModes(t *testing.T) {
 	for i, mode := range []string{"", "NO_ZERO_DATE,NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES", "PAD_CHAR_TO_FULL_LENGTH,NO_ZERO_DATE,NO_ZERO_IN_DATE"} {
 		source.Exec(t, "SET sql_mode = '"+mode+"'", fmt.Sprintf("INSERT INTO d.modes (id, s, c) VALUES (%d, '2020-02-30', 'a'), (%d, '2020-00-01', 'b')", i, i+10))
 	}
-	eachStart(t, target, job, func(result runtest.Result, _ bool) {
+	eachStart(t, target, job, func(result runtest.Result) {
 		requireNoSecondTry(t, result.Require(t, 0))
 		requireComputedAlike(t, source, target, tables)
 	})
@@ -139,7 +142,7 @@ func TestValuesInAZoneThatSetsItsClockBack(t *testing.T) {
 		fmt.Sprint("SET timestamp = ", winter-1800), "INSERT INTO @ (id, ts) VALUES (2, '2026-10-25 02:30')")...)
 	source.Exec(t, "CREATE TABLE d.repeated (ts TIMESTAMP)", "SET time_zone = '+00:00'", fmt.Sprintf("INSERT INTO d.repeated VALUES (FROM_UNIXTIME(%d))", winter+1800))
 	source.Exec(t, onEach(allZoned, "INSERT INTO @ (id, ts) SELECT 3, ts FROM d.repeated", "UPDATE @ SET n = 1", "DELETE FROM @ WHERE id = 2")...)
-	alike := func(result runtest.Result, _ bool) {
+	alike := func(result runtest.Result) {
 		result.Require(t, 0)
 		requireComputedAlike(t, source, target, allZoned)
 	}
@@ -149,7 +152,7 @@ func TestValuesInAZoneThatSetsItsClockBack(t *testing.T) {
 	source.Exec(t, onEach(allZoned, "UPDATE @ SET ts = '2026-12-02 05:00' WHERE id = 1")...)
 	job.Run(t).Require(t, 4, "d.virt", "Test/Berlin", "mysql_tzinfo_to_sql")
 	load(target)
-	alike(job.Run(t), false)
+	alike(job.Run(t))
 }
 
 func TestACascadeComputesInTheSourcesZone(t *testing.T) {
@@ -187,4 +190,20 @@ func TestASessionOfItsOwnSubtractsSigned(t *testing.T) {
 		"INSERT INTO d.t (id, held, owed) VALUES (1, 1, 5)")
 	job.CatchUp(t, "--from", "earliest")
 	mysqltest.RequireSameRows(t, source, target)
+}
+
+func TestTheTargetsOwnColumnsTakeTheLocalTime(t *testing.T) {
+	t.Parallel()
+	source, target, job := pair(t)
+	setDefaultZone(t, "+09:00", source, target)
+	both(t, source, target, "CREATE DATABASE d", "CREATE TABLE d.t (id INT PRIMARY KEY, ts TIMESTAMP)")
+	target.Exec(t, "ALTER TABLE d.t ADD arrived DATETIME DEFAULT NOW(), ADD day DATE AS (DATE(ts)) STORED")
+	job.CatchUp(t, "--from", "now")
+	for i, writer := range writers {
+		source.Exec(t, fmt.Sprintf("INSERT INTO d.t VALUES (%d, '2026-03-10 03:00')", i))
+		job.CatchUp(t, "--writer", writer)
+	}
+	if got := target.Value(t, "SELECT COUNT(*) FROM d.t WHERE day = '2026-03-10' AND arrived > NOW() - INTERVAL 1 HOUR"); got != "2" {
+		t.Errorf("%s of 2 rows have the local time", got)
+	}
 }

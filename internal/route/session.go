@@ -5,6 +5,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/computed"
@@ -61,6 +62,16 @@ func (r *Route) Copies() bool { return r.copied != nil }
 
 // Computes reports whether even deleting a row takes the source's time zone.
 func (r *Route) Computes() bool { return r.Expressions.ZonedIndex }
+
+// noteOwnClocks has the source's zone given to a table whose own columns may take the local time as their default.
+func (r *Route) noteOwnClocks() {
+	for i, c := range r.Target.Columns {
+		local := c.Type == "datetime" || c.Type == "date" || c.Type == "time"
+		if r.Positions[i] < 0 && local && (c.HasDefault || c.OnUpdate) {
+			r.Expressions.Any, r.Expressions.Zoned = true, true
+		}
+	}
+}
 
 // findsByZoned reports whether a BINLOG statement looks for a row by a stored value that depends
 // on the time zone. It computes that value again, and does not take the before image's.
@@ -174,7 +185,10 @@ func (r *Route) sessionFor(origin computed.Origin, row changedRow) (_ computed.S
 		return session, true
 	}
 	instants, known := r.instants(row)
-	offset := origin.Offset(slices.Max(append(instants, 0)))
+	offset := origin.Offset(time.Now().Unix())
+	if len(instants) > 0 {
+		offset = origin.Offset(slices.Max(instants))
+	}
 	switch {
 	case known && !slices.ContainsFunc(instants, func(instant int64) bool { return origin.Offset(instant) != offset }):
 		return session.At(offset), true

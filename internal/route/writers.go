@@ -145,6 +145,7 @@ func (w *Writers) choose(ctx context.Context, r *Route) (err error) {
 	} else if _, err := r.SQL(); err != nil {
 		return unwritable(subject, err)
 	}
+	r.noteOwnClocks()
 	r.chooseLookup()
 	w.report(ctx, r.Target.Name, reason)
 	return nil
