@@ -70,6 +70,8 @@ type Table struct {
 	// ColumnsUnknown means that engine, collation, columns, keys and foreign
 	// keys are not known. They are then empty.
 	ColumnsUnknown bool `json:"columns_unknown,omitempty"`
+	// ColumnCount is set only with ColumnsUnknown, where row events have shown how many columns there are.
+	ColumnCount int `json:"column_count,omitempty"`
 	// Triggers names the table's triggers, sorted. A server shows them only to
 	// an account with the TRIGGER privilege.
 	Triggers []string `json:"triggers,omitempty"`
@@ -108,7 +110,7 @@ func (t *Table) withUnknownPartitioning() *Table {
 
 func (t *Table) withUnknownColumns() *Table {
 	u := *t
-	u.Engine, u.Collation, u.Definition = "", "", ""
+	u.Engine, u.Collation, u.Definition, u.ColumnCount = "", "", "", 0
 	u.Columns, u.Keys, u.ForeignKeys, u.ColumnsUnknown = nil, nil, nil, true
 	return &u
 }

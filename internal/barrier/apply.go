@@ -54,8 +54,8 @@ type replay struct {
 	sent []string
 	// outdated lists the tables that are to be copied again, by their names after the statement.
 	outdated []schema.Name
-	// shadowLayout is the tableNote's Layout, if the statement creates a shadow.
-	shadowLayout string
+	// shadow is the first note of the shadow that the statement creates, if it does.
+	shadow *tableNote
 	// hidden means that the statement has created its table under the hiddenName.
 	hidden bool
 }

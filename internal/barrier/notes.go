@@ -25,6 +25,8 @@ type tableNote struct {
 	Renamed map[string]string `json:"renamed,omitempty"`
 	// Layout is a digest of that table's layout on the target when the shadow was created, if the job created it.
 	Layout string `json:"layout,omitempty"`
+	// Faithful means that the shadow was created as an exact copy of that table's definition.
+	Faithful bool `json:"faithful,omitempty"`
 	// Incomplete means that the target's table lacks rows which the source's has.
 	Incomplete bool `json:"incomplete,omitempty"`
 	// Filling means that kept rows may have been copied into the shadow.

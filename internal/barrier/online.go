@@ -129,10 +129,10 @@ func (r *replay) adoptShadow(ctx context.Context) error {
 	if m == nil {
 		return err
 	}
-	if printedDefinition.MatchString(r.parsed.Text) && (m.base.ColumnsUnknown || m.base.LayoutUnknown) {
+	r.shadow = &tableNote{Name: r.table(), Layout: layoutDigest(m.ours), Faithful: r.parsed.Like == table || printedDefinition.MatchString(r.parsed.Text)}
+	if r.shadow.Faithful {
 		m.base = filledIn(m.base, m.changed)
 	}
-	r.shadowLayout = layoutDigest(m.ours)
 	if r.parsed.Like == table {
 		return nil
 	}
@@ -178,6 +178,9 @@ func (r *replay) handOver(ctx context.Context, c replacement) error {
 	if m, err = r.newMerge(ctx, c, changed); m == nil {
 		return err
 	}
+	if err := r.guardUnknownColumns(ctx, m); err != nil {
+		return err
+	}
 	return r.carryRows(ctx, m)
 }
 
@@ -185,8 +188,8 @@ func (r *replay) handOver(ctx context.Context, c replacement) error {
 func (r *replay) followShadows(notes tableNotes) tableNotes {
 	s := r.parsed
 	switch {
-	case r.shadowLayout != "":
-		return notes.with(r.table(), func(n *tableNote) { *n = tableNote{Name: n.Name, Layout: r.shadowLayout} })
+	case r.shadow != nil:
+		return notes.with(r.table(), func(n *tableNote) { *n = *r.shadow })
 	case s.Kind == schema.AlterTable && len(s.RenamedColumns()) > 0 && filter.RoleOf(r.table()) == filter.Shadow:
 		notes = notes.with(r.table(), func(n *tableNote) { n.Renamed = renamedAgain(n.Renamed, s.RenamedColumns()) })
 	}

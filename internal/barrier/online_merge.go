@@ -106,6 +106,34 @@ func (m *merge) known() bool {
 	return !m.base.ColumnsUnknown && !m.changed.ColumnsUnknown && !m.ours.ColumnsUnknown && !m.theirs.ColumnsUnknown
 }
 
+// ownsColumn reports that a column of the target's table is known to be its own. Where
+// only the number of the source's columns is known, they are replayed by position.
+func (m *merge) ownsColumn(name string) bool {
+	if m.base.ColumnsUnknown {
+		return m.base.ColumnCount > 0 && m.ours.ColumnIndex(name) >= m.base.ColumnCount
+	}
+	return m.ours.ColumnIndex(name) >= 0 && m.base.ColumnIndex(name) < 0
+}
+
+// guardUnknownColumns stops at a last column that the shadow lacks, if nothing tells whether the change drops it or it is the target's own.
+func (r *replay) guardUnknownColumns(ctx context.Context, m *merge) error {
+	if !m.base.ColumnsUnknown || m.base.ColumnCount > 0 || r.notes.of(m.shadow).Faithful || m.ours.ColumnsUnknown {
+		return nil
+	}
+	last := m.ours.Columns[len(m.ours.Columns)-1]
+	// A column that the target adds needs a default.
+	if m.theirs.ColumnIndex(m.inShadow(last.Name)) >= 0 || last.Generated != schema.NotGenerated || !last.Nullable && !last.HasDefault {
+		return nil
+	}
+	found, err := r.target.hasRows(ctx, m.ours.Name, 1, db.Ident(last.Name)+" IS NOT NULL")
+	if err != nil || !found {
+		return err
+	}
+	return &fault.Error{Class: fault.NeedsPerson, Subject: m.table.String(),
+		Cause: fmt.Sprintf("%s is to replace this table, and lacks its column %s, which may be the target's own: the source's columns here are unknown", m.shadow, last.Name),
+		Next:  "start again with --source-schema FILE, a dump of the table as the source had it before the change, or with --source-schema target if the column was the source's"}
+}
+
 // foreignKeyActions drops the foreign keys that the target does without.
 func (m *merge) foreignKeyActions() (actions []string) {
 	for _, fk := range m.theirs.ForeignKeys {
@@ -117,22 +145,22 @@ func (m *merge) foreignKeyActions() (actions []string) {
 	return actions
 }
 
-// actions carries over columns, keys and the engine. Without the source's definitions, only
-// keys that a new layout needs can be told from what the change does.
+// actions carries over columns, keys and the engine. Without the source's definitions, only the
+// target's own columns, their keys and those that a new layout needs can be told from what the change does.
 func (m *merge) actions(repartitions bool) (actions []string) {
 	columns := slices.Clone(m.theirs.Columns)
 	place := " FIRST"
 	for _, e := range m.ours.Elements() {
 		switch {
-		case e.Kind == schema.ColumnElement && m.known():
+		case e.Kind == schema.ColumnElement:
 			if action := m.columnAction(e, place); action != "" {
 				actions, columns = append(actions, action), append(columns, schema.Column{Name: e.Name})
 			}
 			if name := m.inShadow(e.Name); (&schema.Table{Columns: columns}).ColumnIndex(name) >= 0 {
 				place = " AFTER " + db.Ident(name)
 			}
-		case e.Kind == schema.KeyElement && (m.known() || repartitions):
-			actions = append(actions, m.keyActions(e, &schema.Table{Columns: columns})...)
+		case e.Kind == schema.KeyElement:
+			actions = append(actions, m.keyActions(e, &schema.Table{Columns: columns}, repartitions)...)
 		}
 	}
 	if !m.known() {
@@ -153,16 +181,16 @@ func (m *merge) actions(repartitions bool) (actions []string) {
 func (m *merge) columnAction(e schema.Element, place string) string {
 	base, ours, theirs := columnNamed(m.base, e.Name), columnNamed(m.ours, e.Name), columnNamed(m.theirs, m.inShadow(e.Name))
 	switch {
-	case base == nil && theirs == nil:
+	case m.ownsColumn(e.Name) && theirs == nil:
 		return "ADD COLUMN " + e.SQL + place
-	case base != nil && !reflect.DeepEqual(base, ours) && reflect.DeepEqual(base, columnNamed(m.changed, e.Name)) && reflect.DeepEqual(base, theirs):
+	case m.known() && base != nil && !reflect.DeepEqual(base, ours) && reflect.DeepEqual(base, columnNamed(m.changed, e.Name)) && reflect.DeepEqual(base, theirs):
 		return "MODIFY COLUMN " + e.SQL
 	}
 	return ""
 }
 
 // keyActions carries over one key. shadow has the columns that the shadow will have.
-func (m *merge) keyActions(e schema.Element, shadow *schema.Table) []string {
+func (m *merge) keyActions(e schema.Element, shadow *schema.Table, repartitions bool) []string {
 	base, ours, theirs := keyNamed(m.base, e.Name), keyNamed(m.ours, e.Name), keyNamed(m.theirs, e.Name)
 	if ours == nil || slices.ContainsFunc(ours.Parts, func(p schema.KeyPart) bool { return p.Column != "" && shadow.ColumnIndex(p.Column) < 0 }) ||
 		slices.ContainsFunc(m.theirs.Keys, func(k schema.Key) bool { return sameKey(&k, ours) }) {
@@ -172,8 +200,11 @@ func (m *merge) keyActions(e schema.Element, shadow *schema.Table) []string {
 	switch {
 	case !m.known():
 		widens := theirs != nil && theirs.Unique && ours.Unique && !slices.ContainsFunc(theirs.Parts, func(p schema.KeyPart) bool { return !slices.Contains(ours.Parts, p) })
-		if widens {
+		if widens && repartitions {
 			return replace
+		}
+		if theirs == nil && slices.ContainsFunc(columnsOf(*ours), m.ownsColumn) {
+			return replace[1:]
 		}
 	case base == nil && theirs == nil:
 		return replace[1:]

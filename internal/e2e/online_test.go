@@ -215,6 +215,23 @@ func TestAnOwnLayoutFollowsASwapByHand(t *testing.T) {
 	requireInDefinition(t, target, "d.item", "PARTITION BY HASH", "`price` bigint")
 }
 
+func TestOwnColumnsAndAHandWrittenShadowInTheBacklog(t *testing.T) {
+	t.Parallel()
+	source, target, job := pair(t)
+	for _, d := range []string{"busy", "idle"} {
+		source.Script(t, "CREATE DATABASE "+d+"; USE "+d+";"+itemTable)
+		target.Script(t, "CREATE DATABASE "+d+"; USE "+d+";"+itemTable+"ALTER TABLE item ADD own INT, ADD KEY (own); UPDATE item SET own = id")
+	}
+	const change = "CREATE TABLE _item_new (id INT PRIMARY KEY, day INT); INSERT INTO _item_new SELECT id, day FROM item;" + ptSwap
+	from := source.GTIDExecuted(t)
+	// Only a row of the table tells which of the target's columns are the source's.
+	source.Script(t, "USE busy; DELETE FROM item WHERE id = 3;"+change+"USE idle;"+change)
+	job.Run(t, "--from", from).Require(t, 4, "idle.item", "column own", "--source-schema")
+	requireValue(t, target, "SELECT GROUP_CONCAT(own ORDER BY id) FROM busy.item USE INDEX (own)", "1,2")
+	job.CatchUp(t, "--source-schema", "target")
+	mysqltest.RequireEqual(t, source, target, "idle")
+}
+
 func TestRenameCarriesConstraintsTriggersAndDatabases(t *testing.T) {
 	t.Parallel()
 	source, target, job := pair(t)

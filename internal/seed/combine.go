@@ -71,7 +71,11 @@ func (b *builder) atStart(o schema.Object) schema.Entry {
 	case t.origin == doubtful && b.history.unread == nil:
 		return schema.Entry{} // it is dropped or replaced before anything needs it
 	}
-	return remainder(o, today, t.changes)
+	e := remainder(o, today, t.changes)
+	if e.Table != nil && e.Table.ColumnsUnknown {
+		e.Table.ColumnCount = t.columns
+	}
+	return e
 }
 
 // changesThroughOthers finds the changes that DDL for another table made to an object.

@@ -45,6 +45,8 @@ type trail struct {
 	// renamed means that a RENAME took or gave the name, which foreign keys follow.
 	renamed          bool
 	droppedPartition bool
+	// columns counts the columns in rows that were logged before any change.
+	columns int
 }
 
 // history is the backlog's DDL, by object. Views are kept as tables, whose names they share.
@@ -131,7 +133,7 @@ func (h *history) scan(ctx context.Context, r binlog.Reader, goal binlog.Positio
 		case *binlog.Rows:
 			if e.Table != lastTable {
 				lastTable = e.Table
-				h.note(tableKey(schema.Name{DB: e.Table.DB, Table: e.Table.Name}), existed, 0)
+				h.rows(e.Table)
 			}
 		case *binlog.Statement:
 			s, err := Parse(e, c.Server)
@@ -153,6 +155,13 @@ func (h *history) scan(ctx context.Context, r binlog.Reader, goal binlog.Positio
 		if c.OnProgress != nil {
 			c.OnProgress(next, goal)
 		}
+	}
+}
+
+func (h *history) rows(table *binlog.TableMap) {
+	o := tableKey(schema.Name{DB: table.DB, Table: table.Name})
+	if t := h.note(o, existed, 0); h.of(o).changes == 0 {
+		t.columns = len(table.Columns)
 	}
 }
 
