@@ -56,6 +56,8 @@ type replay struct {
 	outdated []schema.Name
 	// shadow is the first note of the shadow that the statement creates, if it does.
 	shadow *tableNote
+	// recomputes means that the statement may compute values anew that depend on the time zone.
+	recomputes bool
 	// hidden means that the statement has created its table under the hiddenName.
 	hidden bool
 }

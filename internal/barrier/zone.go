@@ -2,6 +2,7 @@ package barrier
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/schema"
@@ -22,13 +24,19 @@ var (
 	dateLiteral = regexp.MustCompile(`['"]((?:197[1-9]|19[89]\d|20[0-2]\d|203[0-7])-\d\d?-\d\d?(?:[ T][\d:.]+)?)['"]`)
 	// anyDate matches where a statement may convert dates that it does not spell out as such.
 	anyDate = regexp.MustCompile(`(?i)\b(MODIFY|CHANGE)\b|\bTHAN\s*\(\s*UNIX_TIMESTAMP\s*\(\s*[^'"\s]`)
+	// newExpression matches a generated column, a check or a functional key.
+	newExpression = regexp.MustCompile(`(?i)\bAS\s*\(|\bCHECK\s*\(|\b(KEY|INDEX|UNIQUE)\b.*[(,]\s*\(`)
 )
 
 // pinZone gives a table's statement that used the source's system time zone a
 // zone that means the same on the target. Bounds and converted values depend on it.
 func (r *replay) pinZone(ctx context.Context) error {
-	if r.logged.Session.TimeZone != systemZone || r.live == nil || r.parsed.Kind != schema.CreateTable && r.parsed.Kind != schema.AlterTable {
+	if r.logged.Session.TimeZone != systemZone || r.live == nil || !slices.Contains([]schema.Kind{schema.CreateTable, schema.AlterTable, schema.MaintainTable}, r.parsed.Kind) {
 		return nil
+	}
+	var err error
+	if r.recomputes, err = r.recomputesInZone(ctx); err != nil {
+		return err
 	}
 	conn, err := r.live.Conn(ctx)
 	if err != nil {
@@ -44,16 +52,38 @@ func (r *replay) pinZone(ctx context.Context) error {
 	if err != nil || slices.Equal(theirs, ours) {
 		return err
 	}
-	if theirs = slices.Compact(theirs); len(theirs) != 1 {
+	logged := *r.logged
+	if theirs = slices.Compact(theirs); len(theirs) == 1 {
+		logged.Session.TimeZone = time.Time{}.In(time.FixedZone("", theirs[0])).Format("-07:00")
+	} else {
+		logged.Session.TimeZone, err = computed.ZoneOnTarget(ctx, conn, r.target.conn, systemZone)
+	}
+	if errors.Is(err, computed.ErrNoZone) {
 		return &fault.Error{Class: fault.Precondition, Subject: r.subject(),
 			Cause: "the statement used the source's system time zone, which is not the target's, and no one offset stands for it at all the dates concerned",
-			Next:  "restart the target's mysqld with TZ set to the source's zone, and start again"}
+			Next:  "restart the target's mysqld with TZ set to the source's zone, or SET PERSIST time_zone to that zone there, and start again"}
+	} else if err != nil {
+		return err
 	}
-	logged := *r.logged
-	logged.Session.TimeZone = time.Time{}.In(time.FixedZone("", theirs[0])).Format("-07:00")
 	pinned := *r.Statement
 	pinned.logged, r.Statement = &logged, &pinned
 	return nil
+}
+
+// recomputesInZone reports whether the statement may rebuild a table whose expressions depend on the time zone.
+func (r *replay) recomputesInZone(ctx context.Context) (bool, error) {
+	if r.parsed.Kind == schema.CreateTable || slices.Contains([]string{"ADD", "DROP", "TRUNCATE"}, r.parsed.PartitionVerb) {
+		return false, nil
+	}
+	for _, o := range r.parsed.Objects {
+		if !r.config.Filter.Admits(o.Name) {
+			continue
+		}
+		if t, err := r.freshOrNil(ctx, o.Name); err != nil || t != nil && computed.Of(t).Zoned {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 // zoneProbes returns SQL for the system zone's offset at each time that the statement may convert.
@@ -68,7 +98,7 @@ func (r *replay) zoneProbes() (probes []string) {
 	if probes == nil || r.parsed.Kind == schema.AlterTable && !r.parsed.PartitionOnly {
 		atInstant(now)
 	}
-	if anyDate.MatchString(r.parsed.Text) {
+	if r.recomputes || anyDate.MatchString(r.parsed.Text) || r.parsed.Kind == schema.AlterTable && r.parsed.PartitionClause == "" && newExpression.MatchString(r.parsed.Text) {
 		const fortnights = 26 * 10
 		for i := range fortnights {
 			atInstant(now.AddDate(0, 0, -14*i))

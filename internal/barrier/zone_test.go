@@ -18,6 +18,13 @@ func TestStatementsKeepTheSourcesSystemZone(t *testing.T) {
 		"ALTER TABLE t DROP PARTITION p0", "ALTER TABLE t ADD COLUMN seen DATETIME NOT NULL DEFAULT CURRENT_TIMESTAMP",
 		"ALTER TABLE t MODIFY seen DATETIME NULL", "CREATE TABLE u (at DATETIME)", "INSERT INTO u VALUES ('2026-01-01'), ('2026-07-01')")
 	j.requireEqual()
-	j.onSource("ALTER TABLE u MODIFY at TIMESTAMP NULL")
-	j.stops(fault.Precondition, "system time zone", "TZ")
+	// These convert rows of either season. Each gets a job of its own, which starts just before it.
+	j.onSource("CREATE TABLE v (at TIMESTAMP, day DATE AS (DATE(at)), KEY (day))", "INSERT INTO v (at) VALUES ('2026-01-01'), ('2026-07-01')")
+	j.onTarget("CREATE TABLE v (at TIMESTAMP, day DATE AS (DATE(at)), KEY (day))")
+	for _, statement := range []string{"ALTER TABLE u MODIFY at TIMESTAMP NULL", "ALTER TABLE t ADD day DATE AS (DATE(at)) STORED", "ALTER TABLE v ENGINE = InnoDB, ALGORITHM = COPY"} {
+		j.target.Exec(t, "DROP DATABASE _partwise")
+		j.from = j.source.GTIDExecuted(t)
+		j.onSource(statement)
+		j.stops(fault.Precondition, "system time zone", "TZ")
+	}
 }
