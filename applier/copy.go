@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/partwise/partwise/internal/control"
 	"github.com/partwise/partwise/internal/copier"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/feed"
@@ -79,8 +78,6 @@ func (r *reader) startCopy(ctx context.Context) error {
 	}
 	return nil
 }
-
-func (t *term) mend(ctx context.Context, order control.Mend) error { return t.serveMend(ctx, order) }
 
 // compareAll makes up for an XA transaction that was prepared before a snapshot began. The log
 // does not show its rows, and the copy has seen them only where it read after this commit.
