@@ -103,6 +103,9 @@ func (c *cutover) compareTables(ctx context.Context, back *wayBack, folds bool) 
 		back.Obstacles = append(back.Obstacles, "the job's --include, --exclude and --rename cannot be turned round: "+err.Error())
 		return nil //nolint:nilerr // it is an answer
 	}
+	if back.Filter, err = c.withoutDeadNames(ctx, back.Filter, folds); err != nil {
+		return err
+	}
 	if listed {
 		back.Notes = append(back.Notes, "The job's patterns cannot be turned round, so the command names each table. It leaves out tables that are created later.")
 	}

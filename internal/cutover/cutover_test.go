@@ -138,7 +138,9 @@ func TestOneDatabaseLeavesABusyServer(t *testing.T) {
 	young.Exec(t, "CREATE DATABASE `it's*/`", "CREATE TABLE `it's*/`.t "+table, "CREATE TABLE `it's*/`.own "+table)
 	old.Exec(t, "CREATE USER mover IDENTIFIED BY 'hunter2'", "GRANT ALL ON *.* TO mover")
 	job := runtest.Job{Source: "mysql://mover:hunter2@" + old.Addr(), Target: young.URL()}
-	job.CatchUp(t, "--from", "now", "--include", "shop.*", "--exclude", "shop.log", "--rename", "shop=`it's*/`")
+	old.Exec(t, "CREATE TABLE shop.dropped "+table)
+	job.CatchUp(t, "--from", "now", "--include", "shop.*", "--exclude", "shop.log", "--exclude", "shop.dropped", "--rename", "shop=`it's*/`")
+	old.Exec(t, "DROP TABLE shop.dropped")
 
 	writing := func(statement string) runtest.Result {
 		return cutoverWhile(t, job, func() { old.Exec(t, statement, "DO SLEEP(0.2)") })
@@ -176,7 +178,7 @@ func TestRefusalsLeaveTheJobUnsealed(t *testing.T) {
 	young.Exec(t, "ALTER TABLE shop.t ADD note TEXT")
 	job.CatchUp(t, "--from", "now", "--keep-dropped", "shop.days", "--delay", "1h")
 	cutover(t, job).Require(t, 3, "--delay 1h")
-	job.CatchUp(t)
+	job.CatchUp(t, "--delay", "0")
 
 	cutover(t, runtest.Between(young, young)).Require(t, 3, "same server")
 	runtest.Run(t, "pause", "--target", job.Target).Require(t, 0)

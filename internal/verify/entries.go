@@ -11,9 +11,9 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/defdiff"
+	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/pair"
 	"github.com/partwise/partwise/internal/rowkey"
 	"github.com/partwise/partwise/internal/view"
@@ -38,6 +38,10 @@ type computedIndex struct {
 	name string
 	// parts are SQL.
 	parts []string
+}
+
+func (c computedIndex) functional() bool {
+	return slices.ContainsFunc(c.parts, func(part string) bool { return part[0] == '(' })
 }
 
 func isVirtual(t *schema.Table, column string) bool {
@@ -70,17 +74,24 @@ type entries struct {
 	indexes []computedIndex
 	// session is the SET statement under which the values are right.
 	session string
-	// misses counts, by index, the rows that it does not find and the entries that have no row.
+	tally
+}
+
+// tally is what a table's lookups have found, by index.
+type tally struct {
+	// misses counts the rows that an index does not find, and the entries that have no row.
 	misses map[string]uint64
+	// refused holds the server's error for an index whose lookups it would not run.
+	refused map[string]uint16
 }
 
 // countMisses takes a way to run statements on the table's server, in a session that has been through view.Prepare.
-func countMisses(ctx context.Context, t *schema.Table, version int, session string, read func(func(context.Context, *db.Conn) error) error) (map[string]uint64, error) {
+func countMisses(ctx context.Context, t *schema.Table, version int, session string, read func(func(context.Context, *db.Conn) error) error) (tally, error) {
 	self, err := pair.New(t, t, partition.Kept{}, pair.Versions{Source: version, Target: version})
 	if err != nil {
-		return nil, err
+		return tally{}, err
 	}
-	e := &entries{self: self, indexes: computedIndexes(t), session: session, misses: map[string]uint64{}}
+	e := &entries{self: self, indexes: computedIndexes(t), session: session, tally: tally{map[string]uint64{}, map[string]uint16{}}}
 	inSnapshot := func(use func(context.Context, *db.Conn) error) error {
 		return read(func(ctx context.Context, conn *db.Conn) error {
 			err := conn.ExecAll(ctx, session, "/*!80003 SET optimizer_switch = 'use_invisible_indexes=on' */", "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
@@ -92,7 +103,7 @@ func countMisses(ctx context.Context, t *schema.Table, version int, session stri
 	}
 	for id, part := range self.Parts {
 		if err := inSnapshot(func(ctx context.Context, conn *db.Conn) error { return e.checkPart(ctx, conn, id, part) }); err != nil {
-			return nil, err
+			return tally{}, err
 		}
 		for s, more := (pair.Slice{}), len(e.indexes) > 0; more && ctx.Err() == nil; more = s.UpTo != "" {
 			err := inSnapshot(func(ctx context.Context, conn *db.Conn) (err error) {
@@ -102,11 +113,11 @@ func countMisses(ctx context.Context, t *schema.Table, version int, session stri
 				return e.checkSlice(ctx, conn, s)
 			})
 			if err != nil {
-				return nil, err
+				return tally{}, err
 			}
 		}
 	}
-	return e.misses, context.Cause(ctx)
+	return e.tally, context.Cause(ctx)
 }
 
 // from selects a slice by way of an index, or of none that is computed.
@@ -161,7 +172,10 @@ func (e *entries) checkSlice(ctx context.Context, conn *db.Conn, s pair.Slice) e
 		if err == nil && depends {
 			err = e.lookUp(ctx, conn, s, index)
 		}
-		if err != nil {
+		// An expression may be refused outside its index, and that must not end the whole comparison.
+		if db.Code(err) != 0 && !fault.Transient(err) {
+			e.refused[index.name] = db.Code(err)
+		} else if err != nil {
 			return err
 		}
 	}
@@ -187,9 +201,12 @@ func (e *entries) dependsOnSession(ctx context.Context, conn *db.Conn, s pair.Sl
 
 // lookUp asks the index for each of a slice's values. The optimizer uses one on an expression only for a literal of its type.
 func (e *entries) lookUp(ctx context.Context, conn *db.Conn, s pair.Slice, index computedIndex) error {
+	if err := e.takeCollation(ctx, conn, index); err != nil {
+		return err
+	}
 	list := strings.Join(index.parts, ", ")
-	literals, err := literalWriters(ctx, conn, "SELECT "+list+e.from(s, "")+" LIMIT 0")
-	if err != nil {
+	literals, err := literalWriters(ctx, conn, index.parts, e.from(s, ""))
+	if err != nil || literals == nil {
 		return err
 	}
 	for offset, more := 0, true; more; offset += valuesAtOnce {
@@ -218,6 +235,21 @@ func (e *entries) lookUp(ctx context.Context, conn *db.Conn, s pair.Slice, index
 	return nil
 }
 
+// takeCollation gives the session the collation in which an index's expression was first
+// evaluated. Text that a function makes takes the session's, and in any other the index is not used.
+func (e *entries) takeCollation(ctx context.Context, conn *db.Conn, index computedIndex) error {
+	if !index.functional() {
+		return nil
+	}
+	columns, err := conn.QueryNamed(ctx, "SHOW EXTENDED FULL COLUMNS FROM "+db.Ident(e.self.Source.Name.DB, e.self.Source.Name.Table))
+	for _, column := range columns {
+		if strings.HasPrefix(column["Field"], "!hidden!"+index.name+"!") && column["Collation"] != "" {
+			return conn.ExecAll(ctx, "SET collation_connection = "+db.Text(column["Collation"]))
+		}
+	}
+	return err
+}
+
 // lookup is a query that should count that many rows.
 type lookup struct {
 	query string
@@ -227,7 +259,7 @@ type lookup struct {
 }
 
 func (e *entries) run(ctx context.Context, conn *db.Conn, index computedIndex, lookups []lookup) error {
-	if slices.ContainsFunc(index.parts, func(part string) bool { return part[0] == '(' }) {
+	if index.functional() {
 		lookups = slices.DeleteFunc(lookups, func(l lookup) bool { return l.null })
 	}
 	if len(lookups) == 0 {
@@ -252,23 +284,29 @@ func (e *entries) run(ctx context.Context, conn *db.Conn, index computedIndex, l
 	return nil
 }
 
-// literalWriters returns, for each column of a query's result, what turns a value into a literal of its type.
-func literalWriters(ctx context.Context, conn *db.Conn, query string) (writers []func(string) string, err error) {
+// literalWriters returns, for each of some expressions over a slice, what turns a value into a literal of its type. It is nil without rows.
+func literalWriters(ctx context.Context, conn *db.Conn, expressions []string, from string) (writers []func(string) string, err error) {
+	var list []string
+	for _, expression := range expressions {
+		list = append(list, fmt.Sprintf("%s, CHARSET(%[1]s), COLLATION(%[1]s)", expression))
+	}
 	err = conn.Do(ctx, func(raw *client.Conn) error {
-		result, err := raw.Execute(query)
+		result, err := raw.Execute("SELECT " + strings.Join(list, ", ") + from + " LIMIT 1")
 		if err != nil {
 			return err
 		}
 		defer result.Close()
-		for _, field := range result.Fields {
-			writers = append(writers, literalWriter(field.Type, binlog.Charset(field.Charset)))
+		for _, row := range result.Values {
+			for i := 0; i < len(row); i += 3 {
+				writers = append(writers, literalWriter(result.Fields[i].Type, string(row[i+1].AsString()), string(row[i+2].AsString())))
+			}
 		}
 		return nil
 	})
 	return writers, err
 }
 
-func literalWriter(fieldType byte, charset string) func(string) string {
+func literalWriter(fieldType byte, charset, collation string) func(string) string {
 	switch fieldType {
 	case mysql.MYSQL_TYPE_TINY, mysql.MYSQL_TYPE_SHORT, mysql.MYSQL_TYPE_INT24, mysql.MYSQL_TYPE_LONG, mysql.MYSQL_TYPE_LONGLONG,
 		mysql.MYSQL_TYPE_YEAR, mysql.MYSQL_TYPE_NEWDECIMAL:
@@ -280,5 +318,11 @@ func literalWriter(fieldType byte, charset string) func(string) string {
 	case mysql.MYSQL_TYPE_BIT:
 		return func(value string) string { return "CAST(" + db.Bytes([]byte(value)) + " AS UNSIGNED)" }
 	}
-	return func(value string) string { return "_" + cmp.Or(charset, "utf8mb4") + " " + db.Bytes([]byte(value)) }
+	return func(value string) string {
+		literal := "_" + charset + " " + db.Bytes([]byte(value))
+		if collation == "binary" {
+			return literal
+		}
+		return literal + " COLLATE " + db.Ident(collation)
+	}
 }

@@ -1,11 +1,14 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/partwise/partwise/internal/computed"
 	"github.com/partwise/partwise/internal/db"
@@ -19,6 +22,8 @@ type misplacement struct {
 	index string
 	// onSource and onTarget count the misses. The source has some if its own sessions write in several time zones.
 	onSource, onTarget uint64
+	// refusal is the error number of a server that would not run the lookups, so that nothing is known.
+	refusal uint16
 }
 
 // findMisplaced compares the misses of both servers. They are not counted at one place
@@ -55,7 +60,7 @@ func (h *hand) countBothSides(ctx context.Context, t *pair.Table) (found []mispl
 	if err != nil {
 		return nil, err
 	}
-	onSource, err := countMisses(ctx, t.Source, h.versions.Source, sourceSession, func(use func(context.Context, *db.Conn) error) error {
+	ours, err := countMisses(ctx, t.Source, h.versions.Source, sourceSession, func(use func(context.Context, *db.Conn) error) error {
 		return h.readSource(ctx, t, use)
 	})
 	if err != nil {
@@ -64,17 +69,20 @@ func (h *hand) countBothSides(ctx context.Context, t *pair.Table) (found []mispl
 	if _, err := h.awaitJob(ctx); err != nil {
 		return nil, err
 	}
-	onTarget, err := countMisses(ctx, t.Target, h.versions.Target, targetSession, func(use func(context.Context, *db.Conn) error) error {
+	theirs, err := countMisses(ctx, t.Target, h.versions.Target, targetSession, func(use func(context.Context, *db.Conn) error) error {
 		return h.onTarget(ctx, func(conn *db.Conn) error { return use(ctx, conn) })
 	})
+	onSource, onTarget := ours.misses, theirs.misses
 	sourceHasMisses := slices.ContainsFunc(slices.Collect(maps.Values(onSource)), func(misses uint64) bool { return misses > 0 })
 	for _, index := range slices.Sorted(maps.Keys(onTarget)) {
 		_, shared := onSource[index]
 		shared = shared && (index != byPartition || t.Source.Layout.Aligned(t.Target.Layout))
 		// What the source's own sessions have computed in other zones shows in the target's own indexes and kept rows too.
 		comparable := !sourceHasMisses || shared && (!t.Keeps() || onTarget[index] == 0)
-		if comparable && onSource[index] != onTarget[index] {
-			found = append(found, misplacement{index, onSource[index], onTarget[index]})
+		if refusal := cmp.Or(ours.refused[index], theirs.refused[index]); refusal != 0 {
+			found = append(found, misplacement{index: index, refusal: refusal})
+		} else if comparable && onSource[index] != onTarget[index] {
+			found = append(found, misplacement{index: index, onSource: onSource[index], onTarget: onTarget[index]})
 		}
 	}
 	return found, err
@@ -94,12 +102,12 @@ func sourceSessionOn(ctx context.Context, source, server *db.Conn, t *schema.Tab
 }
 
 func (m misplacement) difference(d Difference, target schema.Name) Difference {
-	what, misses := "index "+m.index, "entries that a lookup does not find, or that have no row"
+	what, misses := "index "+m.index, english.Plural(int(m.onTarget), "wrong entry", "wrong entries")
 	if m.index == byPartition {
-		what, misses = "partitioning", "rows in a partition that their values do not belong in"
+		what, misses = "partitioning", english.Plural(int(m.onTarget), "row", "")+" in a wrong partition"
 	}
 	d.Index, d.Misplaced = m.index, m.onTarget
-	d.Problem = fmt.Sprintf("the target's %s has %d %s", what, m.onTarget, misses)
+	d.Problem = fmt.Sprintf("the target's %s has %s", what, misses)
 	d.Next, d.rebuild = "partwise verify --repair rebuilds the target's table", true
 	if m.onSource > 0 {
 		d.Problem += fmt.Sprintf(", and the source's has %d, since its rows were written in another time zone than its default", m.onSource)

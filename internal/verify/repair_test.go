@@ -59,7 +59,7 @@ func TestWhatTheTargetHasComputedWronglyIsFoundAndRepaired(t *testing.T) {
 	const byDay = " PARTITION BY RANGE COLUMNS (day) (PARTITION p09 VALUES LESS THAN ('2026-03-10'), PARTITION p10 VALUES LESS THAN (MAXVALUE))"
 	tables := map[string]string{
 		"functional": "(id INT PRIMARY KEY, ts TIMESTAMP, KEY by_day ((DATE(ts))))",
-		"composite":  "(id INT PRIMARY KEY, ts TIMESTAMP, s CHAR(2) DEFAULT 'é', KEY by_hour (s, (HOUR(ts)) DESC), KEY by_text ((CONCAT(s, DATE(ts)))))",
+		"composite":  "(id INT PRIMARY KEY, ts TIMESTAMP, s CHAR(2) DEFAULT 'é', KEY by_hour (s, (HOUR(ts)) DESC), KEY by_text ((CONCAT(s, DATE(ts)))), KEY by_format ((DATE_FORMAT(ts, '%d'))))",
 		"virt":       "(id INT, ts TIMESTAMP, day DATE AS (DATE(ts)), KEY (day))",
 		"kept":       "(id INT PRIMARY KEY, ts TIMESTAMP, day DATE AS (DATE(ts)) STORED)",
 		"placed":     "(id INT, ts TIMESTAMP, day DATE AS (DATE(ts)))" + byDay,
@@ -73,9 +73,9 @@ func TestWhatTheTargetHasComputedWronglyIsFoundAndRepaired(t *testing.T) {
 	source.Exec(t, "CREATE TABLE d.own_layout (id INT, ts TIMESTAMP, day DATE AS (DATE(ts)))", "INSERT INTO d.own_layout (id, ts) SELECT id, ts FROM d.placed")
 	target.Exec(t, "SET time_zone = '+00:00'", "CREATE TABLE d.own_layout LIKE d.placed", "INSERT INTO d.own_layout (id, ts) SELECT id, ts FROM d.placed")
 	r.CatchUp(t, "--from", "now")
-	r.Verify(t).Require(t, 5, "index by_day has 1 ", "index by_hour has 3 ", "index by_text has 1 ", "index day has 1 ",
+	r.Verify(t).Require(t, 5, "index by_day has 1 ", "index by_hour has 3 ", "index by_text has 1 ", "index by_format has 1 ", "index day has 1 ",
 		"d.kept: 0 missing, 0 extra and 1 changed", "d.placed, partition p09", "d.own_layout: the target's partitioning has 1 ")
-	r.Verify(t, "--repair").Require(t, 0, "index by_day has 1 entries that a lookup does not find, or that have no row; repaired")
+	r.Verify(t, "--repair").Require(t, 0, "index by_day has 1 wrong entry; repaired")
 	for _, query := range []string{
 		"SELECT COUNT(*) FROM d.functional FORCE INDEX (by_day) WHERE DATE(ts) = '2026-03-10'", "SELECT COUNT(*) FROM d.virt FORCE INDEX (day) WHERE day = '2026-03-10'",
 		"SELECT COUNT(*) FROM d.kept WHERE day = '2026-03-10'", "SELECT COUNT(*) FROM d.placed PARTITION (p10)", "SELECT COUNT(*) FROM d.own_layout PARTITION (p10)",

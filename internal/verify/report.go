@@ -190,7 +190,12 @@ func (r *Report) addRows(head Difference, t *table) {
 		}
 	}
 	for _, m := range t.misplaced {
-		r.Differences = append(r.Differences, m.difference(head, t.tables.Target.Name))
+		if m.refusal == 0 {
+			r.Differences = append(r.Differences, m.difference(head, t.tables.Target.Name))
+			continue
+		}
+		r.Listed = append(r.Listed, Listing{Object: "table", Name: head.Table, Standing: defdiff.Unread,
+			Problem: fmt.Sprintf("the entries of index %s cannot be looked up: MySQL error %d", m.index, m.refusal)})
 	}
 }
 
