@@ -134,6 +134,8 @@ func (r *reviewer) unknownName(p filter.Named, near string) []Finding {
 		f.Next += "; if it is there, on the source: " + r.sourceHeld.Grant(schema.Name{DB: literal.DB}, "REFERENCES")
 	}
 	switch onTarget := literal.DB != "" && r.targetHas(r.start.Filter.Target(literal)); {
+	case onTarget && p.Flag == "--exclude":
+		return nil // it protects what the target has
 	case r.start.LogUnread:
 		f.Kind, f.Cause = Undecided, f.Cause+" (the log was not read)"
 	case !hidden || near != "":

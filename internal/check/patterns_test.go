@@ -68,6 +68,8 @@ func TestAFlagThatNamesNothingIsRefused(t *testing.T) {
 			files.requireSlip(applier.Config{From: from}, flags, want)
 		}
 	}
+	s.onTarget("CREATE DATABASE billing2")
+	s.requireSlip(applier.Config{From: from}, "exclude=billing2.*", "")
 	s.requireSlip(applier.Config{Snapshot: true}, "include=past.*", "neither on the source")
 	for _, start := range []string{"--snapshot", "--from=now"} {
 		s.Job.Run(t, start, "--include", "biling.*").Require(t, 3, "--include 'biling.*'", "did you mean billing?")

@@ -179,16 +179,24 @@ func (t *trial) logged(ctx context.Context, logged *binlog.Statement, leftOut bo
 	}
 	var table *schema.Table
 	if parsed.Kind == schema.CreateTable || parsed.Kind == schema.AlterTable {
-		table = t.dictionary.Table(parsed.Objects[0].Name)
+		table = t.subject(parsed)
 	}
 	if _, err := t.statement(ctx, s, decision, table); err != nil || t.sourceConn == nil {
 		return err
 	}
-	lacks, err := barrier.LacksZone(ctx, t.sourceConn, t.targetConn, parsed, logged.Session)
+	lacks, err := barrier.LacksZone(ctx, t.sourceConn, t.targetConn, parsed, t.subject(parsed), logged.Session)
 	if lacks {
 		t.refuse(parsed, "it used the source's system time zone, which is not the target's", "restart the target's mysqld with TZ set to the source's zone")
 	}
 	return err
+}
+
+// subject returns the table that a statement is about, or nil.
+func (t *trial) subject(s *schema.Statement) *schema.Table {
+	if len(s.Objects) == 0 {
+		return nil
+	}
+	return t.dictionary.Table(s.Objects[0].Name)
 }
 
 // decide is the filter's decision, but leaves out a trigger that the sql writer would fire.

@@ -31,5 +31,5 @@ func TestAFunctionThatTheTargetLacksIsFound(t *testing.T) {
 	s.require(s.check(applier.Config{Snapshot: true}), "error refused_statement t")
 	s.require(s.check(applier.Config{From: "earliest"}), "error refused_statement t")
 	s.Job.Run(t, "--snapshot").Require(t, 3, "d.t")
-	s.require(s.check(applier.Config{}), "error refused_statement t")
+	s.require(s.check(applier.Config{}), "error refused_statement t", "warning caution")
 }

@@ -127,8 +127,7 @@ func TestVerification(t *testing.T) {
 		}
 	}
 
-	server.Exec(t, "SET GLOBAL require_secure_transport = ON")
-	server.Exec(t, "SET GLOBAL tls_version = 'TLSv1.2'", "ALTER INSTANCE RELOAD TLS")
+	server.Exec(t, "SET GLOBAL tls_version = 'TLSv1.2'", "ALTER INSTANCE RELOAD TLS", "SET GLOBAL require_secure_transport = ON")
 	newest := filepath.Join(t.TempDir(), "my.cnf")
 	if err := os.WriteFile(newest, []byte("[client]\ntls-version = TLSv1.3\n"), 0o600); err != nil {
 		t.Fatal(err)

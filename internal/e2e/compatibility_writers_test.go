@@ -102,14 +102,13 @@ func TestAValueThatWouldChangeStops(t *testing.T) {
 	}
 }
 
-func TestAGeneratedValueThatWarnsNeedsTheBinlogWriter(t *testing.T) {
+func TestAGeneratedValueThatWarnsIsReplayed(t *testing.T) {
 	t.Parallel()
 	source, target, job := pair(t)
 	source.Exec(t, "CREATE DATABASE d", "USE d", "SET sql_mode = ''",
 		"CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(10), n INT AS (s + 0) STORED, short CHAR(2) AS (s) VIRTUAL, q DOUBLE AS (1 / id) STORED, KEY (short))",
 		"INSERT INTO t (id, s) VALUES (0, '12abc'), (1, '7'), (2, 'words')", "UPDATE t SET s = CONCAT(s, 'x')", "DELETE FROM t WHERE id = 2")
-	job.Run(t, "--from", "earliest", "--writer", "sql").Require(t, 4, "cannot hold a value exactly", "id=0", "--writer binlog")
-	job.CatchUp(t)
+	job.CatchUp(t, "--from", "earliest", "--writer", "sql")
 	mysqltest.RequireEqual(t, source, target)
 }
 
