@@ -97,3 +97,28 @@ func TestACopyFollowsAChangeOfTheTarget(t *testing.T) {
 		t.Errorf("%s of 300 rows are right", got)
 	}
 }
+
+func TestUnchangedTablesAreNotReadAgain(t *testing.T) {
+	t.Parallel()
+	const tables = 70 // more than a join can have
+	s := newStage(t)
+	inserts := []string{"BEGIN"}
+	for i := range tables {
+		s.source.Exec(t, fmt.Sprintf("CREATE TABLE d.t%d (id INT PRIMARY KEY AUTO_INCREMENT)", i))
+		inserts = append(inserts, fmt.Sprintf("INSERT INTO d.t%d VALUES ()", i))
+	}
+	p := s.follow("--schema-lease", "0")
+	// The first rounds open tables, the job's own and the test's among them.
+	for round, reads := 1, ""; ; round++ {
+		s.source.Exec(t, append(inserts, "COMMIT")...)
+		s.awaitApplied(p, s.source.GTIDExecuted(t))
+		now := s.target.Query(t, "SHOW GLOBAL STATUS LIKE 'Com_show_create_table'")[0][1]
+		if now == reads {
+			break
+		}
+		if reads = now; round == 10 {
+			t.Fatal("each transaction reads definitions")
+		}
+	}
+	s.finish(p)
+}

@@ -93,9 +93,20 @@ func (r *Route) chooseLookup() {
 	r.findsBySQL, r.computesBefore = err == nil, err != nil
 }
 
-// TakesSQL reports whether an operation's rows go through the sql writer.
-func (r *Route) TakesSQL(op binlog.Op) bool {
-	return r.Raw == nil || r.findsBySQL && op != binlog.Insert
+// TakesSQL reports whether events go through the sql writer, on a connection with that
+// session or else the usual one. A row alone that SQL cannot name there takes the binlog writer if it can.
+func (r *Route) TakesSQL(events []*binlog.Rows, session *computed.Session) bool {
+	if r.Raw == nil || !r.findsBySQL {
+		return r.Raw == nil
+	}
+	if session != nil && len(events) == 1 && events[0].Count == 1 {
+		for row := range changedRows(events[0]) {
+			if r.ambiguous(*session, row) {
+				return false
+			}
+		}
+	}
+	return slices.ContainsFunc(events, func(e *binlog.Rows) bool { return e.Op != binlog.Insert })
 }
 
 // A Stretch is consecutive rows that the target can compute under one session.
@@ -181,7 +192,7 @@ func changedRows(event *binlog.Rows) iter.Seq[changedRow] {
 // lacks the zone, and where a literal would be ambiguous in it.
 func (r *Route) sessionFor(origin computed.Origin, row changedRow) (_ computed.Session, ok bool) {
 	session, named := origin.Session()
-	if named && !r.ambiguous(session, row.before) && !r.ambiguous(session, row.after) {
+	if named && !r.ambiguous(session, row) {
 		return session, true
 	}
 	instants, known := r.instants(row)
@@ -192,15 +203,20 @@ func (r *Route) sessionFor(origin computed.Origin, row changedRow) (_ computed.S
 	switch {
 	case known && !slices.ContainsFunc(instants, func(instant int64) bool { return origin.Offset(instant) != offset }):
 		return session.At(offset), true
-	case named && !r.TakesSQL(row.op):
+	case named && r.Raw != nil:
 		return session, true
 	}
 	return session.At(offset), r.provable(row)
 }
 
-func (r *Route) ambiguous(session computed.Session, image []binlog.Cell) bool {
-	for i, cell := range image {
-		if c := &r.Logged.Columns[i]; isTimestamp(c) && cell.State == binlog.Set {
+// ambiguous reports whether a row has a TIMESTAMP that no literal stands for in a session.
+func (r *Route) ambiguous(session computed.Session, row changedRow) bool {
+	for _, image := range [][]binlog.Cell{row.before, row.after} {
+		for i, cell := range image {
+			c := &r.Logged.Columns[i]
+			if !isTimestamp(c) || cell.State != binlog.Set {
+				continue
+			}
 			if _, exact := session.Local(computed.Instant(c, cell)); !exact {
 				return true
 			}

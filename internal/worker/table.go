@@ -158,7 +158,7 @@ func (w *Worker) Write(ctx context.Context, r *route.Route, events []*binlog.Row
 
 // writeEvents hands events to their writer. session is the connection's, or nil for the usual one.
 func (w *Worker) writeEvents(ctx context.Context, r *route.Route, events []*binlog.Rows, when time.Time, session *computed.Session) error {
-	if slices.ContainsFunc(events, func(e *binlog.Rows) bool { return r.TakesSQL(e.Op) }) {
+	if r.TakesSQL(events, session) {
 		return w.writeSQL(ctx, r, events, session)
 	}
 	for len(events) > 0 {
