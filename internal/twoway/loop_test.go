@@ -53,7 +53,7 @@ func TestGrants(t *testing.T) {
 	s := newSites(t, "CREATE TABLE t (id INT PRIMARY KEY, v INT)", "INSERT INTO t VALUES (1, 1)")
 	for _, server := range []*mysqltest.Server{s.a, s.b} {
 		server.Exec(t, "CREATE USER reader, writer", "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO reader", "GRANT SELECT ON d.* TO reader",
-			"GRANT ALL ON _partwise.* TO writer", "GRANT SELECT, INSERT, UPDATE, DELETE ON d.* TO writer")
+			"GRANT ALL ON _partwise.* TO writer", "GRANT SELECT, INSERT, UPDATE, DELETE, TRIGGER ON d.* TO writer")
 	}
 	as := func(user, url string) string { return strings.Replace(url, "root", user, 1) }
 	limited := func(j runtest.Job) runtest.Job {
