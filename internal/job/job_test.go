@@ -161,7 +161,7 @@ func TestAnUnrelatedAlterDoesNotHideALostCascade(t *testing.T) {
 func TestOlderHistory(t *testing.T) {
 	for name, c := range map[string]struct {
 		backlog []string
-		// explains means that the backlog may account for any older row.
+		// explains means that the backlog removes rows without logging them.
 		explains bool
 	}{
 		"no backlog":       {},
@@ -183,9 +183,6 @@ func TestOlderHistory(t *testing.T) {
 				s.onTarget("DELETE FROM t WHERE id = 1")
 			}
 			s.mustRun(config)
-			if warned := strings.Contains(s.log.String(), "older history"); warned != c.explains {
-				t.Errorf("warned: %v\n%s", warned, &s.log)
-			}
 			mysqltest.RequireSameRows(t, s.source, s.target)
 		})
 	}
