@@ -65,6 +65,7 @@ func TestPastedGTIDSetsArriveThroughTheFileAndTheEnvironment(t *testing.T) {
 		if got := target.Value(t, "SELECT GROUP_CONCAT(id) FROM shop.t"); got != "3" {
 			t.Errorf("%+v: the target has the rows %s", c, got)
 		}
+		runtest.Run(t, "forget", "--job", fmt.Sprint(i)).Require(t, 0)
 	}
 }
 
