@@ -145,7 +145,7 @@ func (a *Applier) runTerms(ctx context.Context) error {
 			}
 			continue
 		case errors.Is(err, schema.ErrLeaseTooShort):
-			return &fault.Error{Class: fault.Usage, Err: err, Next: "give a longer --schema-lease, or 0 if nobody changes the target's tables"}
+			return &fault.Error{Class: fault.Usage, Err: err, Next: "give a longer --schema-lease, or 0"}
 		case !transient(err):
 			return fault.Access(err)
 		case !a.answered && time.Since(started) > startPatience:

@@ -104,8 +104,8 @@ type Config struct {
 	Home    []string
 	OnDrift OnDrift
 
-	// SchemaLease bounds how long a change to a table on the target goes unnoticed.
-	// NoSchemaLease reads each table once, for a first import.
+	// SchemaLease is how long the target's tables are cached, and NoSchemaLease
+	// keeps each until it is found changed. Rows are safe either way.
 	SchemaLease   time.Duration
 	NoSchemaLease bool
 	// Memory is the bytes that the process should stay within. It sizes the

@@ -19,9 +19,6 @@ import (
 
 // follow replays the source.
 func (t *term) follow(ctx, untilStop context.Context) error {
-	if err := t.checkRecording(untilStop); err != nil {
-		return err
-	}
 	follow := t.followLive
 	if t.files != nil {
 		follow = t.followFiles

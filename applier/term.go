@@ -139,6 +139,9 @@ func (t *term) work(ctx context.Context) error {
 	if err := t.adoptSites(untilStop); err != nil {
 		return err
 	}
+	if err := t.checkRecording(untilStop); err != nil {
+		return err
+	}
 	if t.guard, err = t.guardTables(ctx, untilStop); err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ type runCommand struct {
 	Home    []string `sep:"none" placeholder:"DB.TABLE:PATTERN" help:"The partitions that this source may write; a change in another stops the job. Repeatable."`
 	OnDrift string   `default:"stop" enum:"stop,source-wins" help:"At a row that is missing, duplicate or changed on the target: stop, or source-wins to overwrite and count it."`
 
-	SchemaLease time.Duration `default:"${lease}" help:"How long a change to a table on the target may go unnoticed; 0 reads each table once, for a first import."`
+	SchemaLease time.Duration `default:"${lease}" help:"How long the target's tables are cached; 0 is until they are found changed. Rows are safe with any value."`
 	Memory      size          `default:"${memory}" help:"Resident memory to stay within."`
 	SpoolDir    string        `placeholder:"DIR" help:"Where the log is kept that is read ahead. The job stores it (default: the user's cache directory)."`
 	SpoolSize   size          `placeholder:"SIZE" help:"Most disk space for that log. The job stores it (default: ${spool})."`

@@ -89,8 +89,11 @@ func TestLowSizeLimit(t *testing.T) {
 		s := newScene(t, job, source, target, wide+" PARTITION BY RANGE (id) (PARTITION p0 VALUES LESS THAN (200), PARTITION p1 VALUES LESS THAN MAXVALUE)",
 			"CREATE TABLE $.other (id INT PRIMARY KEY, n INT DEFAULT 0, body LONGBLOB)", "INSERT INTO $.other VALUES (0, 0, 'x')")
 		s.exec(t, target, "ALTER TABLE $.t REMOVE PARTITIONING")
-		s.exec(t, source, fill(400, 10_000), "ALTER TABLE $.t EXCHANGE PARTITION p0 WITH TABLE $.other", "ALTER TABLE $.t TRUNCATE PARTITION p1",
+		s.exec(t, source, fill(400, 10_000))
+		s.run(t, "--consistency", "partition").Require(t, 0)
+		s.exec(t, source, "ALTER TABLE $.t EXCHANGE PARTITION p0 WITH TABLE $.other", "ALTER TABLE $.t TRUNCATE PARTITION p1",
 			"RENAME TABLE $.t TO $.x, $.other TO $.t, $.x TO $.other")
+		s.run(t, "--consistency", "auto").Require(t, 4, "a translated statement changes", "--consistency partition")
 		s.run(t, "--consistency", "partition").Require(t, 0)
 		mysqltest.RequireSameRows(t, source, target, s.name)
 	})

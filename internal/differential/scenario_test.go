@@ -82,7 +82,8 @@ func generate(seed uint64) scenario {
 func (d dice) step(s *scenario, tables []*table, number int) step {
 	t := pick(d, tables...)
 	switch n := d.IntN(90); {
-	case n < 1 && t.family == 0:
+	// Without a key, the values of the target's own column cannot follow a swap, and the job stops.
+	case n < 1 && t.family == 0 && (!t.reshaped || len(t.keys) > 0 && strings.HasPrefix(t.keys[0], "PRIMARY")):
 		return d.swap(t, s.naming.filters() || s.naming.from == "d."+t.name)
 	case n < 3:
 		return d.ddl(t, number)

@@ -162,7 +162,7 @@ func (d dice) addKeys(t *table) {
 		t.keys = append(t.keys, "UNIQUE KEY "+t.key(d.anyPart(t), "v", "((id DIV 4))"))
 	}
 	if d.oneIn(3) {
-		t.keys = append(t.keys, "KEY ("+d.anyPart(t)+")")
+		t.keys = append(t.keys, "KEY "+t.key(d.anyPart(t)))
 	}
 }
 
