@@ -41,7 +41,7 @@ func (t *translator) translate() error {
 	}
 	named, err := t.Source.places(t.Change)
 	if t.Change.IsUpkeep() && (t.Source == nil || err != nil) {
-		return nil // it names no partition of the source's, so it did nothing there
+		return nil //nolint:nilerr // it names no partition of the source's, so it did nothing there
 	}
 	if t.After == nil || err != nil {
 		return t.Refuse("the statement does not suit the source's layout as it is known", chooseSourceSchema)

@@ -167,7 +167,7 @@ func (p prober) look(ctx context.Context, start Start, h history) ([]history, []
 			return nil, nil, err
 		}
 		if found || err != nil {
-			return nil, []Finding{unkeptHistory(name, fmt.Sprintf("the target holds older history that a forgotten job kept (%s)", h.left))}, nil
+			return nil, []Finding{unkeptHistory(name, fmt.Sprintf("the target holds older history that a forgotten job kept (%s)", h.left))}, nil //nolint:nilerr // rows that cannot be looked for count as there
 		}
 	}
 	if start.NoHistory != nil && start.NoHistory(name) {
@@ -207,7 +207,7 @@ func (p prober) askSource(ctx context.Context, h *history) error {
 		return err
 	}
 	if err != nil || widest(today).IsEmpty() || !h.ranges.IsEmpty() && !today.Layout.Unplaced().IsEmpty() {
-		return nil // the backlog has dropped or repartitioned it
+		return nil //nolint:nilerr // the backlog has dropped or repartitioned it
 	}
 	if h.source = today; h.ranges.IsEmpty() {
 		h.ranges = widest(today)

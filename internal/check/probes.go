@@ -158,12 +158,12 @@ func (r *reviewer) needToBe(ctx context.Context, account string, database schema
 		return nil
 	}
 	_, err := r.targetConn.Exec(ctx, "ALTER DEFINER = "+account+" EVENT "+db.Ident(database.DB, absentName)+" DISABLE")
-	switch code := db.Code(err); {
-	case code == 0:
+	switch db.Code(err) {
+	case 0:
 		return err
-	case code == mysql.ER_EVENT_DOES_NOT_EXIST:
+	case mysql.ER_EVENT_DOES_NOT_EXIST:
 		return nil
-	case code == mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR:
+	case mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR:
 		if m := neededPrivilege.FindStringSubmatch(err.Error()); m != nil {
 			needs.need(schema.Name{}, m[1])
 		}

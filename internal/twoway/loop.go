@@ -144,12 +144,13 @@ func (p Plan) third(other peer, shared func(schema.Name) bool) error {
 func (p Plan) checkLocks(ctx context.Context, cause error) error {
 	const grant = "on the source, GRANT SELECT ON `_partwise`.* to this job's account"
 	query := "SELECT IS_USED_LOCK(" + lockName(p.Target.ID, false) + ") IS NOT NULL"
-	if p.Sites.TwoWay && len(p.Sites.Homes) > 0 {
+	switch {
+	case p.Sites.TwoWay && len(p.Sites.Homes) > 0:
 		// Rows at home are not compared, so a partition with two homes would diverge in silence.
 		return p.refusal("it has a --home, and cannot read whether the opposing job claims the same partitions: "+cause.Error(), grant)
-	} else if p.Sites.TwoWay {
+	case p.Sites.TwoWay:
 		p.Logger.WarnContext(ctx, "cannot read the opposing job, so its tables are not checked against this one's", "cause", cause, "next", grant)
-	} else {
+	default:
 		query += " OR IS_USED_LOCK(" + lockName(p.Target.ID, true) + ") IS NOT NULL"
 	}
 	held, err := p.Source.conn.QueryValue(ctx, query)

@@ -18,6 +18,7 @@ func TestLoopIsRefused(t *testing.T) {
 	}
 	requireRows(t, s.a, "SELECT COUNT(*) FROM _partwise.job", "[[0]]")
 	s.back.CatchUp(t, "--from", "now", "--job", "others", "--exclude", "d.t*")
+	s.back.Order(t, "forget", "--job", "others").Require(t, 0)
 
 	// A job that is only a copy does not count, and is itself refused when it starts.
 	s.b.Exec(t, "UPDATE _partwise.job SET settings = JSON_SET(CONVERT(settings USING utf8mb4), '$.sites.target', 'elsewhere')",
