@@ -8,12 +8,13 @@ import (
 func TestValuesAsAFileOrTheEnvironmentGivesThem(t *testing.T) {
 	home := t.TempDir()
 	t.Setenv("HOME", home)
+	t.Chdir(home)
 	for _, c := range []struct {
 		Config
 		want string
 	}{
 		{Config{Source: "file://~/", From: "~/dump.sql", SourceSchema: "~/", SpoolDir: "~/spool"}, fmt.Sprintf("%[1]s|%[1]s/dump.sql|%[1]s||%[1]s/spool", home)},
-		{Config{Source: "mysql://u@h", From: "Now", SourceSchema: "TARGET", Until: "Caught_Up", SpoolDir: "Spool"}, "|now|target|caught-up|Spool"},
+		{Config{Source: "mysql://u@h", From: "Now", SourceSchema: "TARGET", Until: "Caught_Up", SpoolDir: "Spool"}, "|now|target|caught-up|" + home + "/Spool"},
 	} {
 		c.Target = "mysql://u@h"
 		s, err := c.check()

@@ -200,3 +200,17 @@ func TestARestoredJobWhoseWritesAreInTheFilesIsRefused(t *testing.T) {
 	run(t, job, "--job", "recovery", "--from", has).Require(t, 0)
 	requireVisits(t, restored, "1,2")
 }
+
+func TestFilesThatDropAPartitionDoNotTakeOlderHistory(t *testing.T) {
+	source, target := mysqltest.Pair(t)
+	source.Exec(t, append(shop, fill("orders", 10, 150))...)
+	restore(t, source, target)
+	has := source.GTIDExecuted(t)
+	source.Exec(t, "ALTER TABLE shop.orders DROP PARTITION a")
+	job := fromFiles(copyLogs(t, source), target)
+	target.Exec(t, fill("orders", 1, 1))
+	run(t, job, "--from", has).Require(t, 3, "older history", "--keep-dropped")
+	target.Exec(t, "DELETE FROM shop.orders WHERE id = 1")
+	run(t, job, "--from", has).Require(t, 0)
+	requireEqual(t, source, target)
+}

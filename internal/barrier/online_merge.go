@@ -151,16 +151,17 @@ func (m *merge) actions(repartitions bool) (actions []string) {
 	columns := slices.Clone(m.theirs.Columns)
 	place := " FIRST"
 	for _, e := range m.ours.Elements() {
-		switch {
-		case e.Kind == schema.ColumnElement:
+		switch e.Kind {
+		case schema.ColumnElement:
 			if action := m.columnAction(e, place); action != "" {
 				actions, columns = append(actions, action), append(columns, schema.Column{Name: e.Name})
 			}
 			if name := m.inShadow(e.Name); (&schema.Table{Columns: columns}).ColumnIndex(name) >= 0 {
 				place = " AFTER " + db.Ident(name)
 			}
-		case e.Kind == schema.KeyElement:
+		case schema.KeyElement:
 			actions = append(actions, m.keyActions(e, &schema.Table{Columns: columns}, repartitions)...)
+		default:
 		}
 	}
 	if !m.known() {

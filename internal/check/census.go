@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/seed"
@@ -17,8 +18,8 @@ const mostCensusBytes = 1 << 30
 type census struct {
 	start Start
 	rows  map[schema.Name]int
-	// gtid is that of the open transaction, and inserted what it adds if it commits.
-	gtid     binlog.GTID
+	// ahead says that the open transaction lies after the job's start, and inserted is what it adds if it commits.
+	ahead    bool
 	inserted map[schema.Name]int
 }
 
@@ -29,7 +30,11 @@ func leastRows(ctx context.Context, start Start, histories []history) (map[schem
 	for _, h := range histories {
 		c.rows[h.source.Name] = 0
 	}
-	if err := c.read(ctx); failed(ctx, err) {
+	read := c.read
+	if start.Files != nil {
+		read = c.readFiles
+	}
+	if err := read(ctx); failed(ctx, err) {
 		return nil, err
 	} else if err != nil {
 		clear(c.rows) // a log that cannot be read proves nothing
@@ -61,6 +66,14 @@ func (c *census) read(ctx context.Context) error {
 	})
 }
 
+func (c *census) readFiles(ctx context.Context) (err error) {
+	all := c.start
+	if all.From, _, err = all.Files.Start(ctx, "earliest", slog.New(slog.DiscardHandler)); err != nil || all.Files.Backlog(all.From.Next) > mostCensusBytes {
+		return err
+	}
+	return all.eachEventInFiles(ctx, c.add)
+}
+
 // endOfPast returns a position after all that the target has. A set of GTIDs need not be a prefix of the log.
 func endOfPast(ctx context.Context, start Start) (binlog.Position, error) {
 	if start.From.ByGTID {
@@ -71,9 +84,11 @@ func endOfPast(ctx context.Context, start Start) (binlog.Position, error) {
 
 func (c *census) add(event binlog.Event) {
 	if begin, ok := event.(*binlog.Begin); ok {
-		c.gtid = begin.GTID
+		from := c.start.From
+		c.ahead = from.ByGTID && begin.GTID != (binlog.GTID{}) && !from.GTIDs.Contains(begin.GTID) ||
+			!from.ByGTID && begin.Position.Compare(from.Next) >= 0
 	}
-	if from := c.start.From; from.ByGTID && c.gtid != (binlog.GTID{}) && !from.GTIDs.Contains(c.gtid) {
+	if c.ahead {
 		return
 	}
 	switch e := event.(type) {

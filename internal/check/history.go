@@ -299,15 +299,16 @@ func (j *historyJudge) departed(h history) int {
 
 // allTheSources reports that the target has no row of a table but those that the source had at the start.
 func (j *historyJudge) allTheSources(ctx context.Context, h history) (bool, error) {
-	if (j.start.Restored || j.start.NoSource) && !h.atStart.LayoutUnknown && !h.target.LayoutUnknown {
-		// It is a restored copy, and has been given no partition for history.
+	if j.start.Restored && j.start.NoSource {
+		return true, nil // a backup that is rolled forward
+	}
+	copied := j.start.Restored || j.start.NoSource && !j.ahead.does(emptied, h.source.Name)
+	if copied && !h.atStart.LayoutUnknown && !h.target.LayoutUnknown {
+		// It has been given no partition for history.
 		lowest := partition.NewMap(h.atStart.Layout, h.target.Layout).Entry(0).Relation
 		if slices.Contains([]partition.Relation{partition.Same, partition.Renamed}, lowest) {
 			return true, nil
 		}
-	}
-	if j.start.NoSource {
-		return false, nil
 	}
 	if j.least == nil {
 		var err error

@@ -2,8 +2,6 @@ package check
 
 import (
 	"context"
-	"errors"
-	"io"
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/archive"
@@ -52,10 +50,10 @@ func (s Start) eachEventInFiles(ctx context.Context, visit func(binlog.Event)) e
 	defer log.Close()
 	for decoder := binlog.NewDecoder(log); ; {
 		event, err := decoder.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+		if failed(ctx, err) {
 			return err
+		} else if err != nil {
+			return nil //nolint:nilerr // a gap or damage ends the backlog, as it ends replay
 		}
 		visit(event)
 	}

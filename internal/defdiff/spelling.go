@@ -144,7 +144,7 @@ func (p phrase) String() string { return join(p.words()) }
 func join(words []string) string {
 	var text strings.Builder
 	for i, word := range words {
-		if i > 0 && !strings.Contains(".,)", word) && !strings.Contains(".(", words[i-1]) {
+		if i > 0 && !slices.Contains([]string{".", ",", ")"}, word) && words[i-1] != "." && words[i-1] != "(" {
 			text.WriteByte(' ')
 		}
 		text.WriteString(word)

@@ -78,10 +78,10 @@ func (h *hand) countBothSides(ctx context.Context, t *pair.Table) (found []mispl
 		_, shared := onSource[index]
 		shared = shared && (index != byPartition || t.Source.Layout.Aligned(t.Target.Layout))
 		// What the source's own sessions have computed in other zones shows in the target's own indexes and kept rows too.
-		comparable := !sourceHasMisses || shared && (!t.Keeps() || onTarget[index] == 0)
+		telling := !sourceHasMisses || shared && (!t.Keeps() || onTarget[index] == 0)
 		if refusal := cmp.Or(ours.refused[index], theirs.refused[index]); refusal != 0 {
 			found = append(found, misplacement{index: index, refusal: refusal})
-		} else if comparable && onSource[index] != onTarget[index] {
+		} else if telling && onSource[index] != onTarget[index] {
 			found = append(found, misplacement{index: index, onSource: onSource[index], onTarget: onTarget[index]})
 		}
 	}
