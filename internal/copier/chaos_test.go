@@ -55,13 +55,13 @@ func TestChaos(t *testing.T) {
 			s.CatchUp(t, "--snapshot")
 			s.requireEqualNow(t, &load)
 
-			target.Exec(t, "DELETE FROM shop.orders WHERE id % 9 = 0", "UPDATE shop.users SET visits = -1 LIMIT 5", "DELETE FROM shop.clicks LIMIT 3", "DELETE FROM shop.items LIMIT 9")
 			for range perRound / 3 {
+				target.Exec(t, "DELETE FROM shop.orders WHERE id % 9 = 0", "UPDATE shop.users SET visits = -1 LIMIT 5", "DELETE FROM shop.clicks LIMIT 3", "DELETE FROM shop.items LIMIT 9")
 				p := runtest.Start(t, "verify", "--repair", "--source", s.Source, "--target", s.Target)
 				p.AwaitLog(t, "repairing")
 				strike(p, 300*time.Millisecond)
+				s.Verify(t, "--repair").Require(t, 0)
 			}
-			s.Verify(t, "--repair").Require(t, 0)
 			s.requireEqualNow(t, &load)
 		})
 	}

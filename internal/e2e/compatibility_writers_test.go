@@ -41,7 +41,7 @@ func TestAutoChoosesAWriterForEachTable(t *testing.T) {
 			"UPDATE "+table+" SET b = '€' WHERE id = 2", "DELETE FROM "+table+" WHERE id = 3")
 	}
 	job.Run(t, "--writer", "binlog").Require(t, 4, "--writer auto")
-	log := job.CatchUp(t).Stderr
+	log := job.CatchUp(t, "--writer", "auto").Stderr
 	for name, c := range tables {
 		if got := target.Value(t, "SELECT GROUP_CONCAT(id, ':', a, b ORDER BY id) FROM d.`"+name+"`"); got != "1:4294967295é,2:2€" {
 			t.Errorf("%s has %s", name, got)
@@ -139,7 +139,7 @@ func TestTriggersAreWithheldPrintedAndRefused(t *testing.T) {
 
 	source.Exec(t, "INSERT INTO d.t VALUES (2)")
 	job.Run(t, "--writer", "sql").Require(t, 3, "d.t", "has triggers", "a second time")
-	job.CatchUp(t)
+	job.CatchUp(t, "--writer", "auto")
 	mysqltest.RequireEqual(t, source, target)
 }
 

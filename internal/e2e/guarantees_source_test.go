@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -52,12 +53,16 @@ func TestAFilePositionIsRefusedOnAnotherServer(t *testing.T) {
 	p.Wait(t).Require(t, 4, "a file position holds on one server only")
 }
 
-// crashAndSwitch leaves largeInsert applied in part, and switches to a server
+// crashAndSwitch leaves largeInsert applied in part, loses the spool, and switches to a server
 // that lacks it. commit gives that server the transaction's GTID for a statement.
 func crashAndSwitch(t *testing.T) (s *stage, commit func(statement string)) {
 	s = newStage(t)
 	before := s.source.GTIDExecuted(t)
-	s.crashInside("--consistency", "partition")
+	spool := t.TempDir()
+	s.crashInside("--spool-dir", spool)
+	if err := os.RemoveAll(spool); err != nil {
+		t.Fatal(err)
+	}
 	gtid := s.source.Value(t, "SELECT GTID_SUBTRACT(@@gtid_executed, '"+before+"')")
 	s.switchSource(twin(t, before))
 	return s, func(statement string) { s.source.Exec(t, "SET gtid_next = '"+gtid+"'", statement) }

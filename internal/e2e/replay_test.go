@@ -58,11 +58,11 @@ func TestOneTransactionIsWrittenBySeveralConnections(t *testing.T) {
 		least, most         int
 	}{
 		"by partition":   {"PARTITION BY HASH (id) PARTITIONS 8", "partition", 3, 4},
-		"by key":         {"", "auto", 3, 4},
-		"unless it must": {"PARTITION BY HASH (id) PARTITIONS 8", "transaction", 1, 1},
+		"by key":         {"", "partition", 3, 4},
+		"unless it must": {"PARTITION BY HASH (id) PARTITIONS 8", "auto", 1, 1},
 	} {
-		if run.consistency == "transaction" && !long {
-			continue // TestTransactionModeShowsNothingOfALargeTransaction stands for it
+		if run.consistency == "auto" && !long {
+			continue // TestReadersSeeNothingOfALargeTransaction stands for it
 		}
 		t.Run(name, func(t *testing.T) {
 			source, target, job := pair(t)

@@ -166,7 +166,7 @@ func RefuseTriggers(target *schema.Table, reason string) error {
 		Class: fault.Precondition, Subject: target.Name.String(),
 		Cause: fmt.Sprintf("the target's table has triggers (%s), which the sql writer would fire a second time; that writer is needed because %s",
 			strings.Join(target.Triggers, ", "), reason),
-		Next: "drop the triggers on the target (partwise triggers prints the source's for the cut-over), or make the binlog writer possible",
+		Next: "drop the triggers on the target (partwise triggers prints the source's for the cut-over), or make the binlog writer possible and give --writer auto",
 	}
 }
 
