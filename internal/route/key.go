@@ -30,3 +30,21 @@ func (r *Route) Key(rows *binlog.Rows) string {
 	}
 	return strings.Join(parts, ", ")
 }
+
+// RivalKey names the row that remove deletes because it shares a unique key with the row of another event.
+// If remove finds it by a secondary key, whose values are not shown, it is named after that other row.
+func (r *Route) RivalKey(remove, other *binlog.Rows) string {
+	key := conflict.Identity(r.Target)
+	if key == nil {
+		return r.Key(remove)
+	}
+	for row := range remove.All() {
+		cells := row.Before.Cells(nil)
+		for _, part := range key.Parts {
+			if at := r.Positions[r.Target.ColumnIndex(part.Column)]; at < 0 || cells[at].State != binlog.Set {
+				return "the row that shared a unique key with " + r.Key(other)
+			}
+		}
+	}
+	return r.Key(remove)
+}

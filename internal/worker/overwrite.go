@@ -116,7 +116,7 @@ func (o *overwrite) evict(ctx context.Context, row, own []binlog.Cell) (gone boo
 		}
 		return false, err
 	}
-	o.evicted, o.rivals = o.evicted+1, append(o.rivals, o.work.Route.Key(remove))
+	o.evicted, o.rivals = o.evicted+1, append(o.rivals, o.work.Route.RivalKey(remove, o.work.Rows))
 	return true, nil
 }
 
