@@ -13,6 +13,7 @@ import (
 
 	"github.com/partwise/partwise/binlog"
 	"github.com/partwise/partwise/internal/db"
+	"github.com/partwise/partwise/internal/definitions"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/filter"
 	"github.com/partwise/partwise/internal/once"
@@ -28,13 +29,7 @@ var absentName = "partwise_" + strings.ToLower(rand.Text()[:12])
 
 // parses has the target prepare a statement, which works while it is read-only and lacks the database too.
 func (t *trial) parses(ctx context.Context, conn *db.Conn, s *schema.Statement, text []byte) (bool, error) {
-	err := conn.Do(ctx, func(raw *client.Conn) error {
-		prepared, err := raw.Prepare(string(text))
-		if err != nil {
-			return err
-		}
-		return prepared.Close()
-	})
+	err := prepare(ctx, conn, string(text))
 	switch db.Code(err) {
 	case 0:
 		return err == nil, err
@@ -54,6 +49,50 @@ func (t *trial) parses(ctx context.Context, conn *db.Conn, s *schema.Statement, 
 		return false, t.refused(ctx, s, err)
 	}
 	// Any other answer is about what the statement would find when it runs.
+	return true, context.Cause(ctx)
+}
+
+func prepare(ctx context.Context, conn *db.Conn, text string) error {
+	return conn.Do(ctx, func(raw *client.Conn) error {
+		prepared, err := raw.Prepare(text)
+		if err != nil {
+			return err
+		}
+		return prepared.Close()
+	})
+}
+
+// viewFunctions finds the functions of a view that the source has built in or loaded, and the target lacks.
+func (t *trial) viewFunctions(ctx context.Context, view *schema.Statement) error {
+	if t.sourceConn == nil || slices.ContainsFunc(view.References, func(used schema.Name) bool { return !t.start.Filter.Admits(used) }) {
+		return nil
+	}
+	for _, name := range definitions.BareCalls(view) {
+		onTarget, err := knowsWord(ctx, t.targetConn, name)
+		if err != nil {
+			return err
+		} else if onTarget {
+			continue
+		}
+		onSource, err := knowsWord(ctx, t.sourceConn, name)
+		if err != nil {
+			return err
+		} else if onSource {
+			t.refuse(view, "it calls "+name+"(), which the target does not have", byHand)
+		}
+	}
+	return nil
+}
+
+// knowsWord reports that a server does not take a word before a parenthesis for the name of a stored function.
+func knowsWord(ctx context.Context, conn *db.Conn, word string) (bool, error) {
+	err := prepare(ctx, conn, "DO "+word+"()")
+	switch db.Code(err) {
+	case 0:
+		return true, err
+	case mysql.ER_NO_DB_ERROR, mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_FUNC_INEXISTENT_NAME_COLLISION, mysql.ER_PROCACCESS_DENIED_ERROR:
+		return false, nil
+	}
 	return true, context.Cause(ctx)
 }
 

@@ -87,6 +87,14 @@ func (t *trial) definition(ctx context.Context, d definitions.Definition) error 
 	if err := t.needToLendCollation(ctx, d); err != nil {
 		return err
 	}
+	if err := t.takenNames(ctx, s.Parsed, decision.SQL); err != nil {
+		return err
+	}
+	if s.Parsed.Kind == schema.CreateView && !d.Invalid {
+		if err := t.viewFunctions(ctx, s.Parsed); err != nil {
+			return err
+		}
+	}
 	table := t.dictionary.Get(d.Object).Table
 	if table != nil && table.Engine == "FEDERATED" {
 		return nil // it is passed over if the target cannot have it
@@ -184,6 +192,9 @@ func (t *trial) logged(ctx context.Context, logged *binlog.Statement, leftOut bo
 	if _, err := t.statement(ctx, s, decision, table); err != nil || t.sourceConn == nil {
 		return err
 	}
+	if parsed.Kind == schema.CreateView || parsed.Kind == schema.AlterView {
+		return t.viewFunctions(ctx, parsed)
+	}
 	lacks, err := barrier.LacksZone(ctx, t.sourceConn, t.targetConn, parsed, t.subject(parsed), logged.Session)
 	if lacks {
 		t.refuse(parsed, "it used the source's system time zone, which is not the target's", "restart the target's mysqld with TZ set to the source's zone")
@@ -216,6 +227,9 @@ func (t *trial) statement(ctx context.Context, s once.Statement, decision filter
 	if err := t.program(ctx, s.Parsed); err != nil {
 		return nil, err
 	}
+	if column := prefixInPartitionKey(table); column != "" && t.version >= firstToRefusePrefixes {
+		t.refuse(s.Parsed, "it is partitioned by KEY and indexes a prefix of "+column+", which MySQL refuses from 8.4 on", byHand)
+	}
 	nowhere := *s.Parsed
 	nowhere.Session.DB = ""
 	conn, err := t.sender.Prepare(ctx, once.Statement{Parsed: &nowhere, Session: s.Session}, time.Second)
@@ -243,6 +257,24 @@ func (t *trial) statement(ctx context.Context, s once.Statement, decision filter
 		return nil, err
 	}
 	return conn, nil
+}
+
+const firstToRefusePrefixes = 80400
+
+// prefixInPartitionKey returns a column of a KEY partitioning that one of the table's indexes holds only a prefix of, or "".
+// The target cannot be asked, since a temporary table has no partitions.
+func prefixInPartitionKey(table *schema.Table) string {
+	if table == nil || table.Layout == nil {
+		return ""
+	}
+	for _, key := range table.Keys {
+		for _, part := range key.Parts {
+			if part.Prefix > 0 && table.Layout.KeyCovers(part.Column) {
+				return part.Column
+			}
+		}
+	}
+	return ""
 }
 
 // first reports that a question has not been asked before.

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -287,10 +289,28 @@ func (c *creator) explain(ctx context.Context, d Definition, parsed *schema.Stat
 
 func (c *creator) lacksItsGround(view *schema.Statement, err error) bool {
 	switch db.Code(err) {
-	case mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, mysql.ER_BAD_FIELD_ERROR, mysql.ER_SP_DOES_NOT_EXIST,
-		mysql.ER_FUNC_INEXISTENT_NAME_COLLISION, mysql.ER_VIEW_INVALID, mysql.ER_KEY_DOES_NOT_EXITS:
+	case mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, mysql.ER_BAD_FIELD_ERROR, mysql.ER_VIEW_INVALID, mysql.ER_KEY_DOES_NOT_EXITS:
 		return true
+	case mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_FUNC_INEXISTENT_NAME_COLLISION:
+		// The target takes a built-in function that it lacks for a stored one. No filter has left that out.
+		if !slices.ContainsFunc(BareCalls(view), func(name string) bool { return strings.Contains(err.Error(), "."+name+" ") }) {
+			return true
+		}
 	}
 	// An account without privileges on a table is not told that it is missing.
 	return slices.ContainsFunc(view.References, func(used schema.Name) bool { return c.leftOut[used] || !c.Filter.Admits(used) })
+}
+
+// BareCalls lists the unquoted words that stand before a parenthesis in a statement. In a view that a server
+// has printed they are keywords and its built-in or loadable functions, since it quotes a stored function's name.
+func BareCalls(s *schema.Statement) (words []string) {
+	tokens := schema.Tokens(s.Text, s.Session)
+	for i := 1; i < len(tokens); i++ {
+		word, next := tokens[i-1], tokens[i]
+		if next.Text == "(" && !next.Name && !next.String && !word.Name && !word.String && strings.ContainsFunc(word.Text, unicode.IsLetter) {
+			words = append(words, word.Text)
+		}
+	}
+	slices.Sort(words)
+	return slices.Compact(words)
 }
