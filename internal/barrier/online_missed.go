@@ -1,8 +1,11 @@
 package barrier
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/filter"
@@ -74,7 +77,45 @@ func (r *replay) obtainIncoming(ctx context.Context, swap filter.Swap) error {
 			return err
 		}
 	}
+	if !f.Admits(name) {
+		if err := r.learnTriggers(ctx, live, name); err != nil {
+			return err
+		}
+	}
 	return r.learnIncoming(ctx, name, live)
+}
+
+// learnTriggers gives a shadow that the filter has left out the triggers that it has on the live
+// source, where it has replaced a table. They are created on the target once the swap is recorded.
+func (r *replay) learnTriggers(ctx context.Context, live *schema.Table, shadow schema.Name) error {
+	if len(live.Triggers) == 0 {
+		return nil
+	}
+	today, _, err := schema.Load(ctx, schema.LoadConfig{
+		Dial:   func(ctx context.Context) (schema.Conn, error) { return r.config.Source.Dial(ctx) },
+		Admits: func(name schema.Name) bool { return name == live.Name || name == schema.Name{DB: live.Name.DB} }, Workers: 1,
+	})
+	if err != nil {
+		return fmt.Errorf("read the triggers of %s on the source: %w", live.Name, err)
+	}
+	old := r.Table(shadow)
+	table := *cmp.Or(old, schema.UnknownTable(shadow))
+	var changes []schema.Change
+	for _, trigger := range today.Triggers() {
+		object := schema.Object{Type: schema.TriggerObject, Name: trigger.Name}
+		// Those of a later change by pt-online-schema-change are still ahead in the log.
+		if !r.dictionary.Get(object).IsZero() || strings.HasPrefix(trigger.Name.Table, "pt_osc_") {
+			continue
+		}
+		moved := *trigger
+		moved.Table = shadow
+		table.Triggers = slices.Sorted(slices.Values(append(slices.Clone(table.Triggers), trigger.Name.Table)))
+		changes = append(changes, schema.Change{Object: object, New: schema.Entry{Trigger: &moved}})
+	}
+	if err := r.noteTable(ctx, shadow, func(n *tableNote) { n.LacksTriggers = true }); err != nil {
+		return err
+	}
+	return r.learn(ctx, newEdit(append(changes, tableChange(old, &table))...), r.at, "triggers taken from the live source")
 }
 
 // createLike creates the target's table for a name of the source, with the definition of another of the source's tables.

@@ -56,5 +56,6 @@ func TestPtOnlineSchemaChange(t *testing.T) {
 	requireValue(t, target, "SELECT CONCAT_WS(' ', COUNT(*), SUM(own = id), SUM(note)) FROM e.article", "501 500 3507")
 	requireValue(t, target, "SELECT GROUP_CONCAT(w ORDER BY day) FROM d.history", "1,11")
 	requireValue(t, target, "SELECT GROUP_CONCAT(id ORDER BY id) FROM d.child", "2,3")
+	job.Order(t, "triggers").Require(t, 0, "floor", "article")
 	job.Verify(t).Require(t, 0)
 }
