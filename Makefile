@@ -18,12 +18,12 @@ PROMTOOL     := $(shell command -v promtool)
 build:
 	go build -o bin/partwise ./cmd/partwise
 
-# Some tests build and run the binary, which the test cache cannot see: hence -count.
-test:
+# Some tests run the binary, which the test cache cannot see: hence -count.
+test: build
 	@$(if $(SYSBENCH),,echo 'sysbench is not on PATH, so the test that replays its load is left out.' >&2)
 	@$(if $(PROMTOOL),,echo 'promtool is not on PATH, so its checks of the metrics, alerts and dashboard are left out.' >&2)
 	@$(if $(PERCONA),,echo 'pt-online-schema-change is not on PATH, so the test that follows its work is left out.' >&2)
-	go test -count 1 -timeout 30m -tags '$(if $(PERCONA),percona),$(if $(SYSBENCH),sysbench),$(if $(PROMTOOL),promtool)' $(TESTFLAGS) ./...
+	PARTWISE_BINARY='$(CURDIR)/bin/partwise' go test -count 1 -timeout 30m -tags '$(if $(PERCONA),percona),$(if $(SYSBENCH),sysbench),$(if $(PROMTOOL),promtool)' $(TESTFLAGS) ./...
 
 # Also 500 seeds of the differential test, and the tests that wait for time limits or need much data.
 test-long:

@@ -185,18 +185,21 @@ func setUp(ctx context.Context, server *mysqltest.Server, statements []string) (
 	return conn, nil
 }
 
+// plain spares each seed some hundred TLS handshakes.
+const plain = "?ssl-mode=DISABLED"
+
 func (r *rig) targetURL(s scenario) string {
 	if s.servers.managed {
-		return "mysql://managed@" + r.target.Addr()
+		return "mysql://managed@" + r.target.Addr() + plain
 	}
-	return r.target.URL()
+	return r.target.URL() + plain
 }
 
 // replay runs the job if partwise check says ready. Any failure after that is the scenario's.
 func (r *rig) replay(ctx context.Context, s scenario, settings run, until string) error {
 	var log bytes.Buffer
 	config := applier.Config{
-		Source: r.source.URL(), Target: r.targetURL(s), From: s.from, Snapshot: s.from == "" && until == "caught-up", Until: until, SpoolDir: r.spool,
+		Source: r.source.URL() + plain, Target: r.targetURL(s), From: s.from, Snapshot: s.from == "" && until == "caught-up", Until: until, SpoolDir: r.spool,
 		Writer: settings.writer, Consistency: settings.consistency, Workers: settings.limits.Workers,
 		Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}

@@ -15,7 +15,7 @@ import (
 
 // judge compares the servers, and requires partwise verify to be of the same opinion.
 func (r *rig) judge(ctx context.Context, t *testing.T, s scenario) error {
-	job := runtest.Job{Source: r.source.URL(), Target: r.targetURL(s)}
+	job := runtest.Job{Source: r.source.URL() + plain, Target: r.targetURL(s)}
 	verified := job.Verify(t)
 	if verified.Code == 0 && s.damage != "" {
 		if err := r.damageAndRepair(ctx, t, job, s); err != nil {
