@@ -100,7 +100,7 @@ func TestNamesStayText(t *testing.T) {
 		statements: []state.Replayed{{At: name, Source: name, Target: name + name}},
 	}
 	var page strings.Builder
-	if err := pageTemplate.Execute(&page, new(server).view(p, time.Now())); err != nil {
+	if err := pageTemplate.Execute(&page, (&server{Run: Run{ReadyLag: func() time.Duration { return time.Minute }}}).view(p, time.Now())); err != nil {
 		t.Fatal(err)
 	}
 	requireText(t, page.String(), `&lt;img src=x&gt;\x1b[2J1`, "<style>"+style+"</style>", "<script>"+script+"</script>")
