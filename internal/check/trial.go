@@ -236,16 +236,8 @@ func (t *trial) statement(ctx context.Context, s once.Statement, decision filter
 	if err != nil {
 		return nil, t.refused(ctx, s.Parsed, err)
 	}
-	if table != nil && !table.ColumnsUnknown && !slices.ContainsFunc(table.Keys, func(k schema.Key) bool { return k.Primary }) {
-		// It is still on if the account may not turn it off.
-		required, err := conn.QueryValue(ctx, "SELECT 0 /*!80013 + @@SESSION.sql_require_primary_key */")
-		if required == "1" {
-			t.refuse(s.Parsed, "it has no primary key, which the target's sql_require_primary_key demands",
-				"turn that off while the job runs, or "+onTarget(t.held.Grant(schema.Name{}, "SESSION_VARIABLES_ADMIN")))
-		}
-		if err != nil || required == "1" {
-			return nil, err
-		}
+	if refused, err := t.demandsKey(ctx, conn, s.Parsed, table); refused || err != nil {
+		return nil, err
 	}
 	rewrite := decision.Rewrite
 	rewrite.DB = ""
@@ -257,6 +249,34 @@ func (t *trial) statement(ctx context.Context, s once.Statement, decision filter
 		return nil, err
 	}
 	return conn, nil
+}
+
+// demandsKey refuses a statement that leaves a table without a primary key, where conn has a setting
+// that rules this out. Such a setting is still on if the account may not turn it off.
+func (t *trial) demandsKey(ctx context.Context, conn *db.Conn, s *schema.Statement, table *schema.Table) (refused bool, _ error) {
+	hasKey := func(table *schema.Table) bool {
+		return table != nil && slices.ContainsFunc(table.Keys, func(k schema.Key) bool { return k.Primary })
+	}
+	alters := s.Kind == schema.AlterTable
+	if table == nil || table.ColumnsUnknown || hasKey(table) || alters && hasKey(t.Target(table.Name)) && !hasKey(t.config.Tables.Table(table.Name)) {
+		return false, nil
+	}
+	rows, err := conn.Query(ctx, "SELECT 0 /*!80013 + @@SESSION.sql_require_primary_key */, 0 /*!80030 + @@SESSION.sql_generate_invisible_primary_key */")
+	if err != nil {
+		return false, err
+	}
+	var setting string
+	switch {
+	case rows[0][0].String == "1":
+		setting = "sql_require_primary_key"
+	case rows[0][1].String == "1" && alters && table.Engine == "InnoDB" && s.PartitionVerb != "TRUNCATE":
+		setting = "sql_generate_invisible_primary_key" // the server takes the ALTER for one that drops the key
+	default:
+		return false, nil
+	}
+	t.refuse(s, "it has no primary key, which the target's "+setting+" demands",
+		"turn that off while the job runs, or "+onTarget(t.held.Grant(schema.Name{}, "SESSION_VARIABLES_ADMIN")))
+	return true, nil
 }
 
 const firstToRefusePrefixes = 80400
