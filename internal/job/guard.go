@@ -212,12 +212,12 @@ func (g *Guard) gained(s *schema.Statement, has *schema.Dictionary) (names []sch
 	})
 }
 
-// emptied lists the tables, or the database, from which a statement may take rows without logging them.
+// emptied lists the tables, or the database, from which a statement may take rows or their values without logging them.
 func (g *Guard) emptied(s *schema.Statement, has *schema.Dictionary) (names []schema.Name) {
 	switch s.Kind {
 	case schema.DropDatabase, schema.DropTable, schema.TruncateTable, schema.RenameTable:
 	case schema.AlterTable:
-		if len(s.Renames) == 0 && !removesPartitionRows(s, has.Table(s.Objects[0].Name)) {
+		if len(s.Renames) == 0 && !s.DiscardsValues() && !removesPartitionRows(s, has.Table(s.Objects[0].Name)) {
 			return nil
 		}
 	case schema.Unknown:
@@ -258,8 +258,8 @@ func (n neighbours) refuseRemoval(source, target schema.Name) error {
 		if other := n.ownerOf(table); other != nil {
 			return &fault.Error{
 				Class: fault.NeedsPerson, Subject: source.String(),
-				Cause: fmt.Sprintf("job %q writes %s on the target too, and this statement would remove its rows", other.name, table),
-				Next:  "remove this job's rows on the target by hand and run partwise skip; give each job tables of its own with --rename",
+				Cause: fmt.Sprintf("job %q writes %s on the target too, and this statement would remove its rows or their values", other.name, table),
+				Next:  "remove only this job's rows or values on the target by hand and run partwise skip; give each job tables of its own with --rename",
 			}
 		}
 	}
