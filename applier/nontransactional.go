@@ -164,10 +164,11 @@ func (t *term) noticeRestart(ctx context.Context) error {
 	return t.putNote(ctx, noteTargetStart, start)
 }
 
-// leftInPart returns those of the written tables that the checkpoint has part of a transaction in.
+// leftInPart returns those of the written tables that a leader which recorded no open writes may
+// have left in part: all if it was killed, and else those that the checkpoint has part of a transaction in.
 func (t *term) leftInPart(written []string) (tables []schema.Name) {
 	for _, table := range t.barrier.Dictionary().Tables() {
-		if name := t.job.Filter.Target(table.Name).String(); slices.Contains(written, name) && slices.Contains(t.from.Partial, name) {
+		if name := t.job.Filter.Target(table.Name).String(); slices.Contains(written, name) && (t.store.AfterCrash() || slices.Contains(t.from.Partial, name)) {
 			tables = append(tables, table.Name)
 		}
 	}

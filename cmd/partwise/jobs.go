@@ -3,11 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
+	"strings"
 
 	"github.com/partwise/partwise/internal/cluster"
 	"github.com/partwise/partwise/internal/db"
 	"github.com/partwise/partwise/internal/fault"
 	"github.com/partwise/partwise/internal/job"
+	"github.com/partwise/partwise/internal/state"
 	"github.com/partwise/partwise/internal/textfile"
 )
 
@@ -55,9 +58,24 @@ func (c *forgetCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	partial := partialTables(ctx, target, c.Job)
 	if err := job.Forget(ctx, target, c.Job, textfile.Expand(c.SpoolDir)); err != nil {
 		return err
 	}
+	if len(partial) > 0 {
+		fmt.Fprintf(os.Stderr, "partwise: warning: %s may hold part of a transaction or copy\n  next: partwise run --from now --until caught-up, then partwise verify --repair\n", strings.Join(partial, ", "))
+	}
 	_, err = fmt.Printf("job %q is forgotten\n", c.Job)
 	return err
+}
+
+// partialTables is empty if the job's state cannot be read, which must not keep it from being forgotten.
+func partialTables(ctx context.Context, target db.Server, name string) []string {
+	conn, err := target.Dial(ctx)
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
+	status, _ := state.ReadStatus(ctx, conn, name)
+	return append(status.PartialTables, status.CopyingTables...)
 }

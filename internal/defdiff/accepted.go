@@ -57,6 +57,9 @@ func (r *Record) became(was, is Fact, result *Result) bool {
 		_, compared := slices.BinarySearchFunc(r.Tables, is.Name, schema.Name.Compare)
 		return is.Kind == kindTable && !compared && sameTexts
 	}
+	if is.Aspect == aspectOrder {
+		return true // each column that is added, dropped or moved gives both orders another text
+	}
 	if slices.Contains([]string{aspectUniqueKey, aspectForeignKey, aspectCheck}, is.Aspect) {
 		// The constraint has a new name, or one of its columns has.
 		return sameTexts || was.Item == is.Item && (was.Source == "") == (is.Source == "")
@@ -76,7 +79,7 @@ func (d Difference) MayBeLag(s *schema.Statement) bool {
 	}
 	mentions := map[string][]string{
 		aspectUniqueKey: {"unique", "primary", "serial"}, aspectForeignKey: {"foreign", "references"}, aspectCheck: {"check", "constraint"},
-		"collation": {"convert"}, "type": {"convert"}, "order of columns": {"after", "first"}, "full-text index": {"fulltext"}, "spatial index": {"spatial"},
+		"collation": {"convert"}, "type": {"convert"}, aspectOrder: {"after", "first"}, "full-text index": {"fulltext"}, "spatial index": {"spatial"},
 	}[d.Aspect]
 	return slices.ContainsFunc(schema.Tokens(s.Text, s.Session), func(t schema.Token) bool {
 		return !t.String && (strings.EqualFold(t.Text, d.Item) || !t.Name && slices.Contains(mentions, strings.ToLower(t.Text)))

@@ -112,6 +112,7 @@ const (
 	kindFunction = "function"
 
 	aspectColumn     = "column"
+	aspectOrder      = "order of columns"
 	aspectUniqueKey  = "unique key"
 	aspectForeignKey = "foreign key"
 	aspectCheck      = "check constraint"

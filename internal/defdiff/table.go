@@ -159,7 +159,7 @@ func (p *tablePair) compare() {
 		}
 	}
 	if !slices.Equal(order[0], order[1]) {
-		p.note(Fact{Aspect: "order of columns", Source: moved(order[0], order[1]), Target: moved(order[1], order[0])}, Failure,
+		p.note(Fact{Aspect: aspectOrder, Source: moved(order[0], order[1]), Target: moved(order[1], order[0])}, Failure,
 			"move the target's columns with ALTER TABLE ... MODIFY ... AFTER").usual = true
 	}
 	p.compareConstraints()

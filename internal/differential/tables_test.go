@@ -91,7 +91,7 @@ func (d dice) table(s servers, name string, family int) *table {
 	d.addKeys(t)
 	t.keys = append(t.keys, keys...)
 	// MyISAM has no partitions, foreign keys or keys on expressions.
-	if keys := strings.Join(t.keys, ""); partitionable && t.shared == nil && !strings.Contains(keys, "((") && d.oneIn(4) {
+	if keys := strings.Join(t.keys, ""); partitionable && t.shared == nil && !strings.Contains(keys, "((") && !t.has("day") && d.oneIn(4) {
 		t.engine = "MyISAM"
 	}
 	return t

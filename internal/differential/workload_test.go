@@ -186,7 +186,7 @@ func (d dice) ddl(t *table, number int) step {
 	refill := "INSERT IGNORE INTO " + d.rows(t, ids/3, nil)
 	var statements []string
 	switch n, last := d.IntN(10), t.columns[len(t.columns)-1]; {
-	case n < 3 && t.layout.clause != "" && (!t.relaid() || !t.layout.opaque):
+	case n < 3 && t.layout.clause != "" && (!t.relaid() && !t.reshaped || !t.layout.opaque):
 		statements = append(alter("%s", d.partitionChange(t)), refill)
 	case n < 4 && strings.HasPrefix(last.name, "added"):
 		t.columns = t.columns[:len(t.columns)-1]

@@ -254,6 +254,13 @@ func TestLeavingEarlyFromAWholeTransactionExitsZero(t *testing.T) {
 	s.requireRows(0)
 }
 
+func TestForgetNamesWhatIsPartial(t *testing.T) {
+	t.Parallel()
+	s := newStage(t)
+	s.crashInside()
+	s.direct.Order(t, "forget").Require(t, 0, "d.t may hold part of a transaction")
+}
+
 func TestAJobIsPausingUntilItIsAtRest(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)

@@ -48,6 +48,17 @@ func TestAnInterruptedWriteThatCannotRollBackIsRepaired(t *testing.T) {
 	}
 }
 
+func TestAKilledLeaderThatRecordedNoOpenWriteLeavesItsTablesInDoubt(t *testing.T) {
+	t.Parallel()
+	s := newStage(t)
+	s.source.Exec(t, "CREATE TABLE d.plain (id INT) ENGINE = MyISAM", "INSERT INTO d.plain VALUES (1)")
+	s.follow().Kill()
+	// That is all which such a leader leaves of a write that it has begun.
+	s.source.Exec(t, "INSERT INTO d.plain VALUES (2), (3)")
+	s.target.Exec(t, "INSERT INTO d.plain VALUES (2)", "DELETE FROM _partwise.note WHERE name = 'target_start'")
+	s.requireSame(s.job.Run(t).Require(t, 0, repairing))
+}
+
 func TestAFullMemoryTableStopsAndRepeatsNothing(t *testing.T) {
 	t.Parallel()
 	source, target, job := pair(t)

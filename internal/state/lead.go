@@ -64,6 +64,8 @@ type Store struct {
 	ours   string // matches the lease's row while this term lasts
 	fence  uint64
 	member cluster.Member // the server that the lease was taken on
+	// afterCrash says that the last leader did not give the lease up.
+	afterCrash bool
 
 	leaseConn *session
 	closing   chan struct{}           // asks the keeper to give up the lease
@@ -208,9 +210,12 @@ func (s *Store) claim(ctx context.Context, last lease) (won bool, err error) {
 	n, err := conn.Exec(ctx, fmt.Sprintf("UPDATE _partwise.lease SET fence = fence + 1, lock_name = %s, instance = %s, host = %s, pid = %d,"+
 		" %s, caught_up = FALSE, waiting_for = NULL WHERE job = %s AND fence = %d AND expires_at <=> %s",
 		s.lock, text(s.config.Instance), prose(host, 250), os.Getpid(), s.extension(), s.job, last.fence, datetime(last.expires)))
-	s.fence = last.fence + 1
+	s.fence, s.afterCrash = last.fence+1, !last.released
 	return n == 1, err
 }
+
+// AfterCrash reports that the last leader was killed or cut off, and did not give the lease up.
+func (s *Store) AfterCrash() bool { return s.afterCrash }
 
 // Keep returns nil when ctx ends, and earlier if the lease can no longer be
 // kept: with ErrFenced, or with an error that wraps db.ErrConnection if the

@@ -38,8 +38,8 @@ type lease struct {
 	fence    uint64
 	instance string
 	leader   Leader
-	// live says that nobody may take over.
-	live                bool
+	// live says that nobody may take over, and released that the last leader gave the lease up.
+	live, released      bool
 	now, expires        time.Time
 	currentAt           time.Time // the target had all that the source committed before this
 	caughtUp            bool
@@ -51,9 +51,9 @@ type lease struct {
 func readLease(ctx context.Context, conn *db.Conn, job string) (l lease, err error) {
 	var holder string
 	l.exists, err = queryRow(ctx, conn, "SELECT fence, instance, host, pid, IF(lock_name IS NULL, NULL, IS_USED_LOCK(lock_name)),"+
-		" UTC_TIMESTAMP(6), expires_at, current_at, caught_up, backlog_bytes, waiting_for, error, activity FROM _partwise.lease WHERE job = "+job,
+		" UTC_TIMESTAMP(6), expires_at, current_at, caught_up, backlog_bytes, waiting_for, error, activity, lock_name IS NULL FROM _partwise.lease WHERE job = "+job,
 		&l.fence, &l.instance, &l.leader.Host, &l.leader.PID, &holder,
-		&l.now, &l.expires, &l.currentAt, &l.caughtUp, &l.backlog, &l.waitingFor, &l.stopped, &l.activity)
+		&l.now, &l.expires, &l.currentAt, &l.caughtUp, &l.backlog, &l.waitingFor, &l.stopped, &l.activity, &l.released)
 	if err != nil || holder == "" {
 		return l, err
 	}
