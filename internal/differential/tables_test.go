@@ -254,8 +254,11 @@ func (d dice) layout(t *table) layout {
 	by, n := pick(d, t.shared...), 2+d.IntN(4)
 	span := map[string]int{"id": ids, "p": shards, "shift": shards}[by]
 	var parts []string
+	// MySQL hashes a CHAR with its padding, so under a NO PAD collation equal values can pass a unique key in two partitions.
+	u := t.column("u").sql
+	padded := by == "u" && strings.HasPrefix(u, "CHAR") && strings.Contains(u, "_0900_")
 	switch method := d.IntN(6); {
-	case method == 0:
+	case method == 0 && !padded:
 		return layout{fmt.Sprintf("PARTITION BY %sKEY (%s) PARTITIONS %d", pick(d, "", "LINEAR "), by, n), n, true, true}
 	case by == "u":
 		for i, bound := range append([]string{"'c'", "'G'", "'mn'", "'ss'"}[:n-1], "MAXVALUE") {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -78,10 +79,28 @@ func (r *rig) compare(ctx context.Context, t *testing.T, s scenario) ([]string, 
 		return nil, err
 	}
 	differences, err := dbdiff.Compare(ctx, r.source, r.target, s.scope, "d")
+	if s.from == "" {
+		differences = slices.DeleteFunc(differences, onlyOrderOfUniqueKeys)
+	}
 	if err != nil || len(differences) > 0 {
 		return differences, err
 	}
 	return r.compareLookups(t), nil
+}
+
+// onlyOrderOfUniqueKeys recognises a difference that a copy cannot avoid. MySQL lists a unique key on an
+// expression by whether that can be NULL, which depends on the sql_mode of its creation, and no server shows that.
+func onlyOrderOfUniqueKeys(difference string) bool {
+	_, both, _ := strings.Cut(difference, "definitions differ\nsource: ")
+	source, target, found := strings.Cut(both, "\ntarget: ")
+	sorted := func(definition string) []string {
+		lines := strings.Split(strings.ReplaceAll(definition, ",\n", "\n"), "\n")
+		isKey := func(line string) bool { return strings.HasPrefix(line, "  UNIQUE KEY") }
+		keys := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return !isKey(line) })
+		slices.Sort(keys)
+		return append(slices.DeleteFunc(lines, isKey), keys...)
+	}
+	return found && slices.Equal(sorted(source), sorted(target))
 }
 
 // lookups read the indexes over a TIMESTAMP, whose entries no comparison of rows sees.
