@@ -108,7 +108,7 @@ func TestAnUnsupportedTargetIsRefused(t *testing.T) {
 	t.Parallel()
 	source, _ := mysqltest.Pair(t)
 	target := mysqltest.Start(t, mysqltest.Version("5.7"))
-	runtest.Between(source, target).Run(t, "--from", "now").Require(t, 3, `the target is MySQL "5.7.`, "8.0, 8.4 or 9.x")
+	runtest.Between(source, target).Run(t, "--from", "now").Require(t, 3, `the target is MySQL "5.7.`, "8.0 or later")
 	if made := target.Query(t, "SHOW DATABASES LIKE '_partwise'"); len(made) > 0 {
 		t.Error("the refused target was written to")
 	}

@@ -108,16 +108,21 @@ func (a *attempt) endGroup(ctx context.Context) error {
 	}
 	want := outcome{rows: g.count, otherwise: ErrRowMissing}
 	g.count = 0
-	return a.send(ctx, s.buf, want)
+	return a.send(ctx, s.buf, want, s.lookalikes()...)
 }
 
-// send queues a statement between the setting and the clearing of the encoder's variables, and empties the encoder.
-func (a *attempt) send(ctx context.Context, statement []byte, want outcome) error {
+// send queues a statement, after some that prepare for it, between the setting and the clearing of the encoder's variables, and empties the encoder.
+func (a *attempt) send(ctx context.Context, statement []byte, want outcome, first ...[]byte) error {
 	ahead := a.encoder.ahead
 	var set []byte
 	for i, chunk := range ahead {
 		set = appendString(append(appendVariable(append(set[:0], "SET "...), i), '='), "", chunk)
 		if err := a.out.queue(ctx, set, outcome{}); err != nil {
+			return err
+		}
+	}
+	for _, earlier := range first {
+		if err := a.out.queue(ctx, earlier, outcome{}); err != nil {
 			return err
 		}
 	}

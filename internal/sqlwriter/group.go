@@ -26,6 +26,8 @@ type encodedRow struct {
 	match []span
 	// values has an update's value for each of the group's columns.
 	values []span
+	// unread lists those of the columns that unreadJSON finds.
+	unread []int
 	// moved has a bit for each column of key that an update changes.
 	moved uint32
 	// whole is the condition on all columns where key is only a marker. The
@@ -122,6 +124,9 @@ func (e *encoder) change(p *Plan, columns []*column, before, after []binlog.Cell
 				row.moved |= 1 << i
 			}
 		}
+	}
+	if row.key != nil {
+		row.unread = unreadJSON(columns, before, after)
 	}
 	row.values = make([]span, len(columns))
 	for i, c := range columns {
