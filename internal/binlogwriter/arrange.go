@@ -72,6 +72,9 @@ type change struct {
 
 // arrange returns runs with the same effect as the events in their order.
 func arrange(events []*binlog.Rows, t *Table) []run {
+	if t.uniqueUnidentified {
+		events = singleUpdates(events)
+	}
 	if t.keys == nil || len(events) == 1 || !slices.ContainsFunc(events, func(e *binlog.Rows) bool { return e.Op != binlog.Insert }) {
 		return inOrder(events)
 	}
@@ -102,6 +105,23 @@ func arrange(events []*binlog.Rows, t *Table) []run {
 		}
 	}
 	return runs
+}
+
+// singleUpdates gives each updated row an event of its own. Where no key identifies the rows, the target
+// applies an event's rows in the order that it finds them, and one may need a unique value that another gives up.
+func singleUpdates(events []*binlog.Rows) (single []*binlog.Rows) {
+	for _, event := range events {
+		if event.Op != binlog.Update || event.Count == 1 {
+			single = append(single, event)
+			continue
+		}
+		for row := range event.All() {
+			one := *event
+			one.Count, one.Images = 1, row.Raw
+			single = append(single, &one)
+		}
+	}
+	return single
 }
 
 // addEvent keeps an event's rows together, as a native replica gets them.

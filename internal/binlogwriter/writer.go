@@ -5,6 +5,7 @@ package binlogwriter
 import (
 	"context"
 	"encoding/base64"
+	"slices"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/utils"
@@ -28,12 +29,17 @@ type Table struct {
 	keys     *conflict.Table
 	// complete says that the target has no column of its own, which an insert would reset and an update keep.
 	complete bool
+	// uniqueUnidentified says that the target has a unique key on columns, but none that identifies every row.
+	uniqueUnidentified bool
 }
 
 // NewTable prepares to write rows to a table of the target. With keys nil, changes
 // keep their order; otherwise independent ones are merged and repeated ones compacted.
 func NewTable(logged *binlog.TableMap, target *schema.Table, keys *conflict.Table) *Table {
-	return &Table{tableMap: renamedMap(logged, target.Name), keys: keys, complete: len(target.Columns) == len(logged.Columns)}
+	return &Table{
+		tableMap: renamedMap(logged, target.Name), keys: keys, complete: len(target.Columns) == len(logged.Columns),
+		uniqueUnidentified: conflict.Identity(target) == nil && slices.ContainsFunc(target.Keys, func(k schema.Key) bool { return k.Unique && k.Parts[0].Column != "" }),
+	}
 }
 
 // PacketFor returns the max_allowed_packet that an event needs when it is sent whole.

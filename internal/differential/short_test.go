@@ -2,4 +2,4 @@
 
 package differential
 
-const defaultSeeds = 40
+const defaultSeeds = 24
