@@ -53,7 +53,7 @@ func (s Start) eachEventInFiles(ctx context.Context, visit func(binlog.Event)) e
 		if failed(ctx, err) {
 			return err
 		} else if err != nil {
-			return nil //nolint:nilerr // a gap or damage ends the backlog, as it ends replay
+			return nil // a gap or damage ends the backlog, as it ends replay
 		}
 		visit(event)
 	}
