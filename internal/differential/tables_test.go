@@ -34,6 +34,11 @@ func (c column) definition(wider bool) string {
 	return strings.TrimSpace(text + " NOT NULL " + c.options)
 }
 
+// padded reports a CHAR column with a NO PAD collation.
+func (c column) padded() bool {
+	return strings.HasPrefix(c.sql, "CHAR") && strings.Contains(c.sql, "_0900_")
+}
+
 type table struct {
 	name    string
 	columns []column
@@ -192,7 +197,8 @@ func (t *table) key(parts ...string) string {
 }
 
 func (d dice) part(c column) string {
-	if c.is(prefixed) || c.is(textual) && d.oneIn(2) {
+	// Through such a prefix, MySQL's own lookups miss values with ß.
+	if c.is(prefixed) || c.is(textual) && d.oneIn(2) && (!c.padded() || !slices.Contains(c.values, "'ß'")) {
 		return fmt.Sprintf("%s(%d)", c.name, 2+d.IntN(3))
 	}
 	return c.name
@@ -255,8 +261,7 @@ func (d dice) layout(t *table) layout {
 	span := map[string]int{"id": ids, "p": shards, "shift": shards}[by]
 	var parts []string
 	// MySQL hashes a CHAR with its padding, so under a NO PAD collation equal values can pass a unique key in two partitions.
-	u := t.column("u").sql
-	padded := by == "u" && strings.HasPrefix(u, "CHAR") && strings.Contains(u, "_0900_")
+	padded := by == "u" && t.column("u").padded()
 	switch method := d.IntN(6); {
 	case method == 0 && !padded:
 		return layout{fmt.Sprintf("PARTITION BY %sKEY (%s) PARTITIONS %d", pick(d, "", "LINEAR "), by, n), n, true, true}
