@@ -107,13 +107,18 @@ func TestAnAcceptedDifferenceFollowsRenamesAndExcusesNoOther(t *testing.T) {
 		return Fact{kindTable, name(table), aspectUniqueKey, key, parts, ""}
 	}
 	wider := func(column, target string) Fact { return Fact{kindTable, name("t"), "type", column, "int", target} }
+	order := func(table, source, target string) Fact {
+		return Fact{kindTable, name(table), aspectOrder, "", source, target}
+	}
 	result := &Result{tables: map[schema.Name][]string{name("t"): {"a", "b", "renamed"}, name("other"): {"a"}}}
 	record := &Record{Complete: true}
 	record.Add(result, []Difference{{Fact: key("t", "u", "(a)")}, {Fact: wider("a", "bigint")}, {Fact: wider("gone", "decimal(20)")}})
+	record.Add(result, []Difference{{Fact: order("t", "a, b", "b, a")}})
 	want := map[Fact]Standing{
 		key("t", "u", "(a)"): Accepted, key("t", "v", "(a)"): Accepted, key("t", "u", "(renamed)"): Accepted, key("young", "u", "(a)"): Accepted,
 		key("t", "v", "(b)"): Failure, key("other", "u", "(a)"): Failure,
 		wider("a", "bigint"): Accepted, wider("renamed", "decimal(20)"): Accepted, wider("a", "tinyint"): Failure, wider("b", "bigint"): Failure,
+		order("t", "a, added, b", "b, a, added"): Accepted, order("other", "a, b", "b, a"): Failure,
 	}
 	for fact := range want {
 		result.Differences = append(result.Differences, Difference{Fact: fact, Standing: Failure})
