@@ -99,7 +99,7 @@ func (t *trial) definition(ctx context.Context, d definitions.Definition) error 
 	if table != nil && table.Engine == "FEDERATED" {
 		return nil // it is passed over if the target cannot have it
 	}
-	conn, err := t.statement(ctx, s, decision, table)
+	conn, err := t.statement(ctx, s, decision, nil, table)
 	if err != nil || conn == nil || table == nil {
 		return err
 	}
@@ -181,6 +181,7 @@ func (t *trial) logged(ctx context.Context, logged *binlog.Statement, leftOut bo
 	if replayed {
 		t.needToRun(parsed)
 	}
+	before := t.subject(parsed)
 	_, _ = t.dictionary.Apply(parsed, nil) // only an evaluator can fail
 	if !replayed {
 		return err
@@ -189,7 +190,7 @@ func (t *trial) logged(ctx context.Context, logged *binlog.Statement, leftOut bo
 	if parsed.Kind == schema.CreateTable || parsed.Kind == schema.AlterTable {
 		table = t.subject(parsed)
 	}
-	if _, err := t.statement(ctx, s, decision, table); err != nil || t.sourceConn == nil {
+	if _, err := t.statement(ctx, s, decision, before, table); err != nil || t.sourceConn == nil {
 		return err
 	}
 	if parsed.Kind == schema.CreateView || parsed.Kind == schema.AlterView {
@@ -221,9 +222,9 @@ func (t *trial) decide(s once.Statement) (filter.Decision, error) {
 	})
 }
 
-// statement asks what can be asked of any statement. table is what it leaves of a table, or nil.
+// statement asks what can be asked of any statement. before and table are the table that it finds and leaves, or nil.
 // Unless the target objects, it returns a session in the statement's state and without a default database.
-func (t *trial) statement(ctx context.Context, s once.Statement, decision filter.Decision, table *schema.Table) (*db.Conn, error) {
+func (t *trial) statement(ctx context.Context, s once.Statement, decision filter.Decision, before, table *schema.Table) (*db.Conn, error) {
 	if err := t.program(ctx, s.Parsed); err != nil {
 		return nil, err
 	}
@@ -236,7 +237,7 @@ func (t *trial) statement(ctx context.Context, s once.Statement, decision filter
 	if err != nil {
 		return nil, t.refused(ctx, s.Parsed, err)
 	}
-	if refused, err := t.demandsKey(ctx, conn, s.Parsed, table); refused || err != nil {
+	if refused, err := t.demandsKey(ctx, conn, s.Parsed, before, table); refused || err != nil {
 		return nil, err
 	}
 	rewrite := decision.Rewrite
@@ -253,7 +254,7 @@ func (t *trial) statement(ctx context.Context, s once.Statement, decision filter
 
 // demandsKey refuses a statement that leaves a table without a primary key, where conn has a setting
 // that rules this out. Such a setting is still on if the account may not turn it off.
-func (t *trial) demandsKey(ctx context.Context, conn *db.Conn, s *schema.Statement, table *schema.Table) (refused bool, _ error) {
+func (t *trial) demandsKey(ctx context.Context, conn *db.Conn, s *schema.Statement, before, table *schema.Table) (refused bool, _ error) {
 	hasKey := func(table *schema.Table) bool {
 		return table != nil && slices.ContainsFunc(table.Keys, func(k schema.Key) bool { return k.Primary })
 	}
@@ -269,7 +270,8 @@ func (t *trial) demandsKey(ctx context.Context, conn *db.Conn, s *schema.Stateme
 	switch {
 	case rows[0][0].String == "1":
 		setting = "sql_require_primary_key"
-	case rows[0][1].String == "1" && alters && table.Engine == "InnoDB" && s.PartitionVerb != "TRUNCATE":
+	case rows[0][1].String == "1" && alters && table.Engine == "InnoDB" && s.PartitionVerb != "TRUNCATE" &&
+		(before == nil || hasClusteringKey(before) || hasClusteringKey(t.Target(table.Name))):
 		setting = "sql_generate_invisible_primary_key" // the server takes the ALTER for one that drops the key
 	default:
 		return false, nil
@@ -277,6 +279,16 @@ func (t *trial) demandsKey(ctx context.Context, conn *db.Conn, s *schema.Stateme
 	t.refuse(s, "it has no primary key, which the target's "+setting+" demands",
 		"turn that off while the job runs, or "+onTarget(t.held.Grant(schema.Name{}, "SESSION_VARIABLES_ADMIN")))
 	return true, nil
+}
+
+// hasClusteringKey reports a primary key, or a unique one without NULLs, which the server takes for it.
+func hasClusteringKey(table *schema.Table) bool {
+	return table != nil && slices.ContainsFunc(table.Keys, func(k schema.Key) bool {
+		return k.Unique && !slices.ContainsFunc(k.Parts, func(part schema.KeyPart) bool {
+			i := table.ColumnIndex(part.Column)
+			return i < 0 || table.Columns[i].Nullable
+		})
+	})
 }
 
 const firstToRefusePrefixes = 80400

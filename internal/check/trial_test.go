@@ -64,6 +64,22 @@ func TestReadyMeansThatTheTargetTakesEveryStatement(t *testing.T) {
 	}
 }
 
+func TestATargetThatGeneratesKeysRefusesOnlyToAlterATableWithAnImplicitOne(t *testing.T) {
+	s := newSite(t)
+	s.onBoth("CREATE TABLE keyless (n INT, UNIQUE (n))", "CREATE TABLE implicit (n INT NOT NULL, UNIQUE (n))")
+	s.useDocumentedGrants("Every job")
+	s.onTarget("REVOKE REPLICATION_APPLIER ON *.* FROM partwise") // as on a managed service
+	s.set(s.target, "sql_generate_invisible_primary_key", "ON")
+	s.CatchUp(t, "--from", "now")
+	s.onSource("ALTER TABLE keyless ADD m INT")
+	if findings := show(s.check(applier.Config{})); strings.Contains(findings, "refused_statement") {
+		t.Fatalf("the target takes the statement, and check found:%s", findings)
+	}
+	s.CatchUp(t)
+	s.onSource("ALTER TABLE implicit ADD m INT")
+	s.requirePromise(applier.Config{}, "sql_generate_invisible_primary_key")
+}
+
 func TestTheBacklogOfAJobIsCheckedForItsPrivileges(t *testing.T) {
 	s := newSite(t)
 	s.onBoth("CREATE TABLE t (id INT PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 2")
