@@ -20,7 +20,11 @@ func (a *alteration) keys() {
 	for i := range keys {
 		a.bindParts(&keys[i])
 		if keys[i].Name == "" {
-			keys[i].Name = freeKeyName(keys[:i], cmp.Or(keys[i].Parts[0].Column, "functional_index"))
+			name := keys[i].Parts[0].Column
+			if slices.ContainsFunc(keys[i].Parts, func(part KeyPart) bool { return part.Column == "" }) {
+				name = "functional_index" // wherever in the key the expression stands
+			}
+			keys[i].Name = freeKeyName(keys[:i], name)
 		}
 	}
 	// A live server does not tell which keys are implicit, so one that it has

@@ -25,6 +25,8 @@ CREATE TABLE newer (a INT INVISIBLE, b INT DEFAULT (a + 1), c JSON DEFAULT (json
   e INT DEFAULT (NULL), f INT SECONDARY_ENGINE_ATTRIBUTE = '' NOT SECONDARY, KEY ((a + 1)), UNIQUE ((b * 2), d DESC), KEY ((cast(c AS UNSIGNED ARRAY))) INVISIBLE);
 ALTER TABLE newer ALTER a SET VISIBLE, ALTER COLUMN b SET INVISIBLE, ALTER d SET DEFAULT (1 + 1), ALTER e DROP DEFAULT, ALTER CHECK positive ENFORCED;
 ALTER TABLE newer DROP CONSTRAINT positive, DROP CONSTRAINT functional_index_2, ALTER INDEX functional_index_3 VISIBLE;
+CREATE TABLE mixed_key (a INT, b INT, UNIQUE (a, (b + 1)), KEY (a));
+ALTER TABLE mixed_key DROP KEY functional_index;
 /*!90000 CREATE TABLE vectors (a VECTOR, b VECTOR(3)) */;
 CREATE TABLE keywords (comment INT, engine INT, remove INT, partitioning INT, first INT, after INT, charset INT, algorithm INT, type INT, serial INT, KEY type (type));
 ALTER TABLE keywords DROP comment, MODIFY first INT AFTER after, CHANGE serial `primary` INT UNIQUE FIRST, DROP algorithm, ADD INDEX x TYPE BTREE (engine);
