@@ -8,12 +8,8 @@ func TestAJobKeepsTheValuesOfAnotherInASharedTable(t *testing.T) {
 	const create = "CREATE TABLE t (id INT PRIMARY KEY, v INT)"
 	a.onBoth(create)
 	b.onSource(create)
-	// A sealed job is in nobody's way, and a job without claims is one that was never checked.
-	a.CatchUp(t, "--job", "a", "--from", "now")
-	a.onTarget("INSERT INTO _partwise.control VALUES ('a', 'sealed', '{}', NULL)")
-	b.CatchUp(t, "--job", "b", "--from", "now")
-	a.onTarget("DELETE FROM _partwise.control WHERE name = 'sealed'")
-	a.onTarget("DELETE FROM _partwise.note WHERE name = 'claims'")
+	startBothJobs(t, a, b)
+	a.onTarget("DELETE FROM _partwise.note WHERE name = 'claims'") // as a job that was never checked
 
 	a.onSource("INSERT INTO t VALUES (1, 7)")
 	a.CatchUp(t, "--job", "a")

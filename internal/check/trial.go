@@ -283,12 +283,7 @@ func (t *trial) demandsKey(ctx context.Context, conn *db.Conn, s *schema.Stateme
 
 // hasClusteringKey reports a primary key, or a unique one without NULLs, which the server takes for it.
 func hasClusteringKey(table *schema.Table) bool {
-	return table != nil && slices.ContainsFunc(table.Keys, func(k schema.Key) bool {
-		return k.Unique && !slices.ContainsFunc(k.Parts, func(part schema.KeyPart) bool {
-			i := table.ColumnIndex(part.Column)
-			return i < 0 || table.Columns[i].Nullable
-		})
-	})
+	return table != nil && slices.ContainsFunc(table.Keys, identifies(table))
 }
 
 const firstToRefusePrefixes = 80400

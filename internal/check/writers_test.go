@@ -96,19 +96,24 @@ func TestATableThatTheSourceHidesHasOneWriterToo(t *testing.T) {
 	a.requireOnTarget("SELECT COUNT(*) FROM d.t", "0")
 }
 
+// startBothJobs starts jobs a and b on the same tables, since a sealed job is in nobody's way.
+func startBothJobs(t *testing.T, a, b *site) {
+	t.Helper()
+	a.CatchUp(t, "--job", "a", "--from", "now")
+	a.onTarget("INSERT INTO _partwise.control VALUES ('a', 'sealed', '{}', NULL)")
+	b.CatchUp(t, "--job", "b", "--from", "now")
+	a.onTarget("DELETE FROM _partwise.control WHERE name = 'sealed'")
+}
+
 func TestJobsThatShareATableAlreadyRemoveNoRows(t *testing.T) {
 	a := newSite(t)
 	b := a.secondSource()
 	const create = "CREATE TABLE t (id INT PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 2"
 	a.onBoth(create)
 	b.onSource(create)
-	// A sealed job is in nobody's way, and a job without claims is one that was never checked.
-	a.CatchUp(t, "--job", "a", "--from", "now")
-	a.onTarget("INSERT INTO _partwise.control VALUES ('a', 'sealed', '{}', NULL)")
-	b.CatchUp(t, "--job", "b", "--from", "now")
-	a.onTarget("DELETE FROM _partwise.control WHERE name = 'sealed'")
+	startBothJobs(t, a, b)
 	a.Job.Run(t, "--job", "a").Require(t, 3, `job "b"`)
-	a.onTarget("DELETE FROM _partwise.note WHERE name = 'claims'")
+	a.onTarget("DELETE FROM _partwise.note WHERE name = 'claims'") // as a job that was never checked
 
 	a.onSource("INSERT INTO t VALUES (1), (2)")
 	b.onSource("INSERT INTO t VALUES (3), (4)", "ALTER TABLE t ADD KEY (id)")
