@@ -37,6 +37,12 @@ type Image struct {
 // Bytes returns the image as logged: its part of Row.Raw.
 func (im Image) Bytes() []byte { return im.data }
 
+// FullImage returns the image that data starts with. That must have every column, and come from a Rows of this table.
+func (t *TableMap) FullImage(data []byte) Image {
+	size := t.walk(t.all, data, nil)
+	return Image{table: t, columns: t.all, data: data[:size:size]}
+}
+
 // Cells returns one Cell for each column of the table, in buf if it is large enough.
 func (im Image) Cells(buf []Cell) []Cell {
 	if im.table == nil {

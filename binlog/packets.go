@@ -34,7 +34,7 @@ type packetReader struct {
 
 func newPacketReader(conn *client.Conn, timeout time.Duration) *packetReader {
 	w := &packetReader{conn: conn, socket: deadlineReader{conn: conn.Conn.Conn, timeout: timeout}, sequence: conn.Sequence}
-	w.in.source = &w.socket
+	w.in = slabReader{source: &w.socket, size: socketSlabSize}
 	return w
 }
 

@@ -33,9 +33,6 @@ type Redactor struct {
 	walker  walker
 	payload payload
 	zstd    *zstd.Encoder
-	// asked is the last table that KeepsRows and Cuts were asked about, and kept and cut their answers.
-	asked     *TableMap
-	kept, cut bool
 	// rows, content and dropped are reused, since a bulk load may log an event for each row.
 	rows    Rows
 	content []byte
@@ -82,8 +79,11 @@ func (r *Redactor) redactRecord(ctx context.Context, record Record) ([]byte, err
 func (r *Redactor) redactEvent(ctx context.Context, event, body []byte, at Position, open bool) ([]byte, error) {
 	switch t := typeOf(event); t {
 	case tableMapEvent:
-		if err := r.tables.add(body, r.format); err != nil || r.keeps(r.tables.last.table) {
+		if err := r.tables.add(body, r.format); err != nil {
 			return nil, err
+		}
+		if kept, _ := r.treatment(); kept {
+			return nil, nil
 		}
 		return placeholder(event, forNothing, nil), nil
 	case insertEvent, updateEvent, deleteEvent, partialUpdateEvent, insertV1Event, updateV1Event, deleteV1Event:
@@ -97,12 +97,14 @@ func (r *Redactor) redactEvent(ctx context.Context, event, body []byte, at Posit
 	}
 }
 
-func (r *Redactor) keeps(table *TableMap) bool {
-	if table != r.asked {
-		r.asked, r.kept = table, r.KeepsRows(table.DB, table.Name)
-		r.cut = r.kept && r.Cuts != nil && r.Cuts(table.DB, table.Name)
+// treatment gives the answers of KeepsRows and Cuts for the table that was last mapped or looked up.
+func (r *Redactor) treatment() (kept, cut bool) {
+	t := r.tables.last
+	if !t.asked {
+		t.asked, t.kept = true, r.KeepsRows(t.table.DB, t.table.Name)
+		t.cut = t.kept && r.Cuts != nil && r.Cuts(t.table.DB, t.table.Name)
 	}
-	return r.kept
+	return t.kept, t.cut
 }
 
 func (r *Redactor) redactRows(ctx context.Context, event, body []byte) ([]byte, error) {
@@ -111,7 +113,11 @@ func (r *Redactor) redactRows(ctx context.Context, event, body []byte) ([]byte, 
 	if flags&FlagStatementEnd != 0 {
 		defer r.tables.endStatement()
 	}
-	if table != nil && r.keeps(table) && !r.cut {
+	var kept, cut bool
+	if table != nil {
+		kept, cut = r.treatment()
+	}
+	if kept && !cut {
 		return nil, nil
 	}
 	rows := &r.rows
@@ -119,13 +125,13 @@ func (r *Redactor) redactRows(ctx context.Context, event, body []byte) ([]byte, 
 		return nil, err
 	}
 	// A Decoder needs the event that ends a statement.
-	if r.cut && r.Drops != nil && !r.probing && flags&FlagStatementEnd == 0 && r.Drops(ctx, rows) {
+	if cut && r.Drops != nil && !r.probing && flags&FlagStatementEnd == 0 && r.Drops(ctx, rows) {
 		return placeholderIn(r.dropped[:], event, forCut, nil), nil
 	}
 	if err := rows.measure(&r.walker); err != nil {
 		return nil, err
 	}
-	if r.cut {
+	if cut {
 		return r.cutRows(ctx, event, rows)
 	}
 	o := Omitted{

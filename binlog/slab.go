@@ -1,9 +1,13 @@
 package binlog
 
-import "io"
+import (
+	"cmp"
+	"io"
+)
 
 const (
-	slabSize = 32 << 10
+	// slabSize is the usual size of a slab. A socket gets larger ones, since each costs a system call and a frame of the spool.
+	slabSize, socketSlabSize = 32 << 10, 128 << 10
 	// growth is how many times larger a buffer may be than the input that has arrived for it.
 	growth = 32
 )
@@ -12,6 +16,8 @@ const (
 // out, so that records need neither a copy nor an allocation of their own.
 type slabReader struct {
 	source io.Reader
+	// size, unless 0, replaces slabSize.
+	size   int
 	unread []byte // its spare capacity is where the next read lands
 }
 
@@ -21,11 +27,11 @@ func (s *slabReader) peek(n int) ([]byte, error) {
 	for len(s.unread) < n {
 		if len(s.unread) == cap(s.unread) {
 			// A corrupt length must not claim much more memory than there is input.
-			size := n
-			for size > max(slabSize, growth*len(s.unread)) {
+			size, least := n, cmp.Or(s.size, slabSize)
+			for size > max(least, growth*len(s.unread)) {
 				size = (size + growth - 1) / growth
 			}
-			s.unread = append(make([]byte, 0, max(size, slabSize)), s.unread...)
+			s.unread = append(make([]byte, 0, max(size, least)), s.unread...)
 		}
 		got, err := s.source.Read(s.unread[len(s.unread):cap(s.unread)])
 		s.unread = s.unread[:len(s.unread)+got]

@@ -80,6 +80,8 @@ type tableCache struct {
 type cachedTable struct {
 	table     *TableMap
 	statement uint64 // the last one that mapped it
+	// asked says that a Redactor has called KeepsRows and Cuts for it, whose answers are kept and cut.
+	asked, kept, cut bool
 }
 
 func (c *tableCache) find(id uint64) *cachedTable {
@@ -106,7 +108,7 @@ func (c *tableCache) add(body []byte, format *Format) error {
 	if c.byID == nil {
 		c.byID = make(map[uint64]*cachedTable)
 	}
-	c.last = &cachedTable{table, c.statement}
+	c.last = &cachedTable{table: table, statement: c.statement}
 	c.byID[table.ID], c.current, c.others = c.last, append(c.current, table), nil
 	c.size += 256 + 2*len(body) + 96*len(table.Columns)
 	return nil

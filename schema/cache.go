@@ -58,6 +58,9 @@ type Cache struct {
 	mu      sync.Mutex
 	queue   []*slot
 	stopped bool
+	// expected are the tables given to Expect, in that order. firstLookups counts the tables that were asked for unread.
+	expected     []*slot
+	firstLookups int
 	// epoch counts the invalidations that cover tables without a slot.
 	epoch uint64
 }
@@ -135,6 +138,19 @@ func (c *Cache) renew(s *slot) {
 	}
 }
 
+// Expect says that a table will be looked up after those expected before. It reads nothing: once many tables have
+// been looked up, a lookup that has to wait takes the next expected ones along.
+func (c *Cache) Expect(name Name) {
+	if _, known := c.slots.Load(name); known {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.expected) < maxExpected {
+		c.expected = append(c.expected, c.slot(name))
+	}
+}
+
 // Fresh reads a table now. Like Lookup it needs Run.
 func (c *Cache) Fresh(ctx context.Context, name Name) (*Table, error) {
 	c.Invalidate(name)
@@ -171,6 +187,9 @@ func (c *Cache) invalidateIf(match func(Name) bool) {
 		}
 	}
 }
+
+// unread reports that the table has been neither read nor invalidated. mu is held.
+func (s *slot) unread() bool { return s.epoch == 0 && s.current.Load() == nil }
 
 func (s *slot) invalidate() {
 	s.epoch++
@@ -244,11 +263,25 @@ func (c *Cache) request(s *slot) *request {
 	}
 	s.pending = req
 	c.queue = append(c.queue, s)
+	if s.unread() {
+		c.requestExpected()
+	}
 	select {
 	case c.wake <- struct{}{}:
 	default:
 	}
 	return req
+}
+
+// requestExpected queues expected tables behind an unread one. mu is held.
+func (c *Cache) requestExpected() {
+	c.firstLookups++
+	for ; c.firstLookups > manyTables && len(c.expected) > 0 && len(c.queue) < expectedAtOnce; c.expected = c.expected[1:] {
+		if s := c.expected[0]; s.pending == nil && s.unread() {
+			s.pending = &request{done: make(chan struct{})}
+			c.queue = append(c.queue, s)
+		}
+	}
 }
 
 func (r *cachedTable) result(name Name) (*Table, error) {

@@ -12,6 +12,9 @@ import (
 const (
 	// roundSize bounds the tables that are refreshed together, as one round, and so how long a lookup waits behind others.
 	roundSize = 256
+	// expectedAtOnce bounds a round of tables that are read before their lookups. It keeps them well within the
+	// server's definition cache until they are written. maxExpected bounds the list of such tables.
+	expectedAtOnce, maxExpected = 128, 1 << 16
 	// leasesInUse is for how many leases after its last request a table counts as in use, and is renewed along with others.
 	leasesInUse = 10
 	// maxLoaders bounds the connections that load tables at once.

@@ -254,8 +254,9 @@ func (c *corrector) findExpressions() (found []expression) {
 
 // expressions corrects generated columns, defaults that are expressions, CHECK constraints and functional indexes.
 func (c *corrector) expressions(ctx context.Context) error {
-	if !c.session.atLeast(80000) {
-		return nil // it prints them as they are stored
+	// Before 8.0 they are printed as they are stored.
+	if !c.session.atLeast(80000) || !maybeMisprinted(c.text) {
+		return nil
 	}
 	for _, e := range c.findExpressions() {
 		rows, err := c.query(ctx, e.query)

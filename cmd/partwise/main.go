@@ -46,7 +46,10 @@ type commands struct {
 	Completion completionCommand `cmd:"" help:"Print a script that makes a shell complete commands and flags."`
 }
 
-func main() { os.Exit(run(takeArguments())) }
+func main() {
+	keepThreadsFree()
+	os.Exit(run(takeArguments()))
+}
 
 func newParser() *kong.Kong {
 	return kong.Must(&commands{}, append(config.Options(),

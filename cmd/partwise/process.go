@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"strings"
 	"syscall"
@@ -18,6 +19,15 @@ func limitMemory(bytes int64) {
 	debug.SetMemoryLimit(bytes * 3 / 4)
 	// Nearly all that is allocated is short-lived, and the limit is there to be used.
 	debug.SetGCPercent(400)
+}
+
+// keepThreadsFree lets more goroutines run at once than a small machine has cores. While two of them receive and decode
+// the log, Go would else notice a worker's answer only every 10 ms.
+func keepThreadsFree() {
+	const least = 4
+	if runtime.GOMAXPROCS(0) < least {
+		runtime.GOMAXPROCS(least)
+	}
 }
 
 // stopOnSignal calls stop at the first SIGINT or SIGTERM, and ends the context that it returns at the second.

@@ -16,7 +16,7 @@ type disk struct {
 	// slow adds a millisecond to each read of a page, as on network storage. A local disk answers so fast that two cores
 	// are the limit long before it is.
 	slow bool
-	// serial has the slow reads wait for each other, which allows about 1,000 a second.
+	// serial has the slow reads wait for each other, which allows 1,000 a second.
 	serial bool
 	// smallPool leaves no room for the table. Without it, a slow target is restarted before each run, and so is cold.
 	smallPool bool
@@ -31,17 +31,22 @@ var (
 // slowReads is the library that a slow server preloads.
 const slowReads = `
 #define _GNU_SOURCE
-#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
-static pthread_mutex_t device = PTHREAD_MUTEX_INITIALIZER;
+// When the device will have served the reads that it has been given. It does not wait for a thread to be scheduled.
+static _Atomic long idle_at;
 
 static ssize_t slow(int fd, void *page, size_t size, long offset) {
 	if (size == 16384) {
-		if (serial) pthread_mutex_lock(&device);
-		usleep(1000);
-		if (serial) pthread_mutex_unlock(&device);
+		struct timespec t;
+		clock_gettime(CLOCK_MONOTONIC, &t);
+		long now = t.tv_sec * 1000000 + t.tv_nsec / 1000, last = idle_at, done;
+		do done = (serial && last > now ? last : now) + 1000;
+		while (!atomic_compare_exchange_weak(&idle_at, &last, done));
+		usleep(done - now);
 	}
 	return syscall(SYS_pread64, fd, page, size, offset);
 }

@@ -74,7 +74,7 @@ func arrange(events []*binlog.Rows, t *Table) []run {
 		events = singleUpdates(events)
 	}
 	if t.keys != nil && t.primary != nil && len(events) > 0 && isBulk(events) {
-		return []run{byPrimaryKey(events, t.primary)}
+		return []run{asOneRun(events)}
 	}
 	if t.keys == nil || len(events) == 1 || !slices.ContainsFunc(events, binlogenc.NotInsert) {
 		return inOrder(events)
@@ -106,6 +106,29 @@ func arrange(events []*binlog.Rows, t *Table) []run {
 		}
 	}
 	return runs
+}
+
+// isBulk reports whether events are large updates or deletes of one source statement, with every column logged. A
+// statement changes a row once and mostly in index order, so arranging its rows would gain nothing.
+func isBulk(events []*binlog.Rows) bool {
+	// A source ends a row event at twice this size by default.
+	const bulkEvent = 4 << 10
+	first, size := events[0], 0
+	for i, event := range events {
+		if !alike(first, event) || event.Flags&binlog.FlagStatementEnd != 0 && i < len(events)-1 {
+			return false
+		}
+		size += len(event.Images)
+	}
+	return first.Op != binlog.Insert && !first.Partial && logsAll(first) && size >= bulkEvent*len(events)
+}
+
+func asOneRun(events []*binlog.Rows) run {
+	r := run{like: events[0], rows: make([]rowBytes, len(events))}
+	for i, event := range events {
+		r.rows[i].before = event.Images
+	}
+	return r
 }
 
 // singleUpdates gives each updated row an event of its own. Without a key that identifies rows, the target applies an

@@ -24,6 +24,8 @@ import (
 const (
 	// statementSize is the bytes of events at which a statement is sent.
 	statementSize = 1 << 20
+	// firstSize replaces it while the target has nothing to work on.
+	firstSize = 128 << 10
 	// headroom covers all that a statement holds besides rows and one table map.
 	headroom = 2048
 )
@@ -56,13 +58,17 @@ func (t *Table) PacketFor(event *binlog.Rows) int {
 	return base64.StdEncoding.EncodedLen(len(t.tableMap) + len(event.Images) + headroom)
 }
 
-// Writer sends rows on one connection. The rows that it is given reach the
-// target by the next Flush at the latest.
+// Writer sends rows on one connection, and builds each statement while the target runs the last. The rows that it is
+// given reach the target by the next Flush at the latest. Until that or Discard, nothing else may use the connection.
 type Writer struct {
 	conn *db.Conn
 	// limit is the bytes of events that fit in one packet.
-	limit   int
-	encoder binlogenc.Encoder
+	limit    int
+	encoder  binlogenc.Encoder
+	narrower narrower
+	// answer gives the result of the statement that is under way, and is nil if there is none. sent has its events.
+	answer chan error
+	sent   []byte
 }
 
 // Open readies a connection that has no open transaction. packet is its max_allowed_packet.
@@ -88,15 +94,18 @@ func (w *Writer) Write(ctx context.Context, t *Table, events []*binlog.Rows, whe
 	e := &w.encoder
 	e.Timestamp = uint32(when.Unix())
 	for _, r := range arrange(events, t) {
-		for i, row := range r.rows {
+		like, rows := w.narrower.narrow(r, t)
+		begun := false
+		for row := range rows {
 			size := len(row.before) + len(row.after)
-			if len(e.Events)+len(t.tableMap)+size > w.limit {
-				if err := w.Flush(ctx); err != nil {
+			if len(e.Events)+len(t.tableMap)+size > w.limitFor(t) {
+				if err := w.start(ctx); err != nil {
 					return err
 				}
 			}
-			if i == 0 || len(e.Events) == 0 {
-				e.BeginRows(t.tableMap, r.like)
+			if !begun || len(e.Events) == 0 {
+				e.BeginRows(t.tableMap, like)
+				begun = true
 			}
 			if size <= w.limit {
 				e.Events = append(append(e.Events, row.before...), row.after...)
@@ -108,25 +117,59 @@ func (w *Writer) Write(ctx context.Context, t *Table, events []*binlog.Rows, whe
 	return nil
 }
 
-// Flush sends the events that Write has buffered.
-func (w *Writer) Flush(ctx context.Context) error {
-	e := &w.encoder
-	if len(e.Events) == 0 {
-		return nil
+// limitFor is the size at which the statement being built ends. Without a key, another statement may mean another scan.
+func (w *Writer) limitFor(t *Table) int {
+	if w.answer == nil && t.primary != nil {
+		return min(firstSize, w.limit)
 	}
-	e.EndStatement()
-	err := w.send(ctx, e.Events)
-	e.Events = e.Events[:0]
+	return w.limit
+}
+
+// start sends the buffered events once the statement under way has succeeded, and does not wait for the answer.
+func (w *Writer) start(ctx context.Context) error {
+	events, err := w.take()
+	if err != nil || len(events) == 0 {
+		return err
+	}
+	answer := make(chan error, 1)
+	w.answer, w.sent, w.encoder.Events = answer, events, w.sent[:0]
+	go func() { answer <- w.send(ctx, events) }()
+	return nil
+}
+
+// Flush sends the events that Write has buffered, and waits until the target has applied all.
+func (w *Writer) Flush(ctx context.Context) error {
+	events, err := w.take()
+	if err != nil || len(events) == 0 {
+		return err
+	}
+	return w.send(ctx, events)
+}
+
+// Discard drops the buffered events. It waits for the statement under way, and returns its error.
+func (w *Writer) Discard() error {
+	_, err := w.take()
 	return err
+}
+
+// take empties the buffer, and returns its events with the error of the statement under way.
+func (w *Writer) take() (events []byte, err error) {
+	w.encoder.EndStatement()
+	events, w.encoder.Events = w.encoder.Events, w.encoder.Events[:0]
+	if w.answer != nil {
+		err, w.answer = <-w.answer, nil
+	}
+	return events, err
 }
 
 // sendLarge completes the open event with a row that fills a statement, and sends it without a copy.
 func (w *Writer) sendLarge(ctx context.Context, row rowBytes) error {
-	e := &w.encoder
-	e.EndStatementBefore(len(row.before) + len(row.after))
-	err := w.send(ctx, e.Events, row.before, row.after)
-	e.Events = e.Events[:0]
-	return err
+	w.encoder.EndStatementBefore(len(row.before) + len(row.after))
+	events, err := w.take()
+	if err != nil {
+		return err
+	}
+	return w.send(ctx, events, row.before, row.after)
 }
 
 // send encodes consecutive pieces of events straight into the connection.

@@ -16,14 +16,16 @@ import (
 )
 
 const (
-	// maxConnections is how many lookups run at once, and perRequest how many share a round trip.
-	maxConnections, perRequest = 16, 4
+	// maxConnections is how many lookups run at once.
+	maxConnections = 16
+	// maxPerRequest is how many may share a statement, which costs the target as much as four of them.
+	maxPerRequest = 8
 	// idleTime ends a connection that has had no request, and refusalPause is how long none is opened after a failure.
 	idleTime, refusalPause = 2 * time.Second, 30 * time.Second
 )
 
-// session makes each lookup a transaction of its own with no read view, so that its metadata lock lasts for one page
-// read. The limits end one that waits behind DDL, or that DDL has turned into a scan.
+// session makes each request a transaction of its own with no read view, so that its metadata locks last for a few page
+// reads. The limits end one that waits behind DDL, or that DDL has turned into a scan.
 const session = "SET autocommit = 1, transaction_isolation = 'READ-UNCOMMITTED', lock_wait_timeout = 1, max_execution_time = 1000," +
 	" optimizer_switch = 'use_index_extensions=on' /*!80003 , optimizer_switch = 'use_invisible_indexes=on' */"
 
@@ -79,13 +81,13 @@ func (p *pool) submit(queries []string) (cancel func()) {
 	canceled := new(atomic.Bool)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for some := range slices.Chunk(queries, perRequest) {
+	for some := range slices.Chunk(queries, min(len(queries)/maxConnections+1, maxPerRequest)) {
 		if p.open < p.limit {
 			p.open++
 			p.start()
 		}
 		select {
-		case p.requests <- request{strings.Join(some, ";"), canceled}:
+		case p.requests <- request{"SELECT EXISTS (" + strings.Join(some, ") a, EXISTS (") + ") a", canceled}:
 		default:
 		}
 	}
@@ -138,6 +140,6 @@ func (r request) run(ctx context.Context, conn *db.Conn) error {
 	if r.canceled.Load() {
 		return nil
 	}
-	_, err := conn.RunMultiple(ctx, r.query)
+	_, err := conn.Run(ctx, r.query)
 	return err
 }

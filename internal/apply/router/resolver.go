@@ -50,9 +50,11 @@ type Config struct {
 	Share func(schema.Name) *share.Share
 	// Undescribed, unless nil, may refuse a route for rows whose columns the dictionary does not describe.
 	Undescribed func(context.Context, *binlog.TableMap) error
-	// Lanes waits until all changes that were read for a group of tables are committed.
-	Lanes interface {
+	Lanes       interface {
+		// DrainGroup waits until all changes that were read for a group of tables are committed.
 		DrainGroup(context.Context, scheduler.Group) error
+		// Dispatch hands what is queued to free workers.
+		Dispatch()
 	}
 }
 
@@ -171,6 +173,9 @@ func (r *Resolver) refresh(ctx context.Context, t *table, rows *binlog.Rows) (er
 		if r.groups, err = loadGroups(ctx, r.config.Target); err != nil {
 			return err
 		}
+	}
+	if t.route == nil {
+		r.config.Lanes.Dispatch() // the lookup may have to wait for the target
 	}
 	target, err := r.config.Cache.Lookup(ctx, t.target)
 	switch {

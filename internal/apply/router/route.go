@@ -73,8 +73,9 @@ type Route struct {
 	ties      *writeset.Ties
 	locksGaps bool
 	counters  map[binlog.PartitionID]*Counter
-	// copied is the time zone and sql_mode for all rows on a CopyRoute. It is nil on other routes.
-	copied *computed.Origin
+	// copying marks a CopyRoute. If its table has expressions, copied is the time zone and sql_mode for all its rows.
+	copying bool
+	copied  *computed.Origin
 	// cascadesToZoned says that a foreign key passes changes on to a table whose index entries depend on the time zone.
 	cascadesToZoned bool
 	// A BINLOG statement may be unable to find this table's rows (see findsByZoned). findsBySQL means that updates and
@@ -104,6 +105,9 @@ func newRoute(logged *binlog.TableMap, source, target *schema.Table) *Route {
 
 // HasForeignKeys reports whether the target's table is the child or the parent of a foreign key.
 func (r *Route) HasForeignKeys() bool { return r.hasForeignKeys }
+
+// WouldFireTriggers reports whether SQL statements write the table, which unlike BINLOG ones fire any trigger on it.
+func (r *Route) WouldFireTriggers() bool { return r.Binlog == nil || r.findsBySQL || r.copying }
 
 // IsMerge reports whether the target's table is a MERGE table.
 func (r *Route) IsMerge() bool { return strings.EqualFold(r.Target.Engine, "MRG_MyISAM") }

@@ -206,6 +206,8 @@ func (s *scenario) Lookup(_ context.Context, name schema.Name) (*schema.Table, e
 	return nil, schema.ErrNoTable
 }
 
+func (*scenario) Dispatch() {}
+
 func (s *scenario) DrainGroup(_ context.Context, group scheduler.Group) error {
 	fmt.Fprintf(&s.out, "drain group %d\n", group)
 	return nil

@@ -95,6 +95,7 @@ func (w *Writers) UsesSQL(ctx context.Context, source *schema.Table, name schema
 // their order, and uses the source's global time zone and sql_mode.
 func (w *Writers) CopyRoute(ctx context.Context, logged *binlog.TableMap, source, target *schema.Table) (*Route, error) {
 	r := newRoute(logged, source, target)
+	r.copying = true
 	if err := w.choose(ctx, r, func() string { return "" }); err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package scheduler
 import (
 	"iter"
 	"maps"
-	"slices"
 
 	"github.com/partwise/partwise/internal/state/checkpoint"
 )
@@ -142,6 +141,8 @@ func (c *Change[W]) position() position[W] { return position[W]{c.Work, c.Rows.F
 type queue[W Work] struct {
 	changes []Change[W]
 	weight  int
+	// array is the memory that push has given changes, which move through it as they are dropped.
+	array []Change[W]
 }
 
 func (q *queue[W]) empty() bool      { return len(q.changes) == 0 }
@@ -149,8 +150,13 @@ func (q *queue[W]) head() *Change[W] { return &q.changes[0] }
 
 func (q *queue[W]) push(c *Change[W]) {
 	if n := len(q.changes); n == cap(q.changes) {
-		// append grows a long slice by a quarter, and would copy each change five times.
-		q.changes = slices.Grow(q.changes, n+1)
+		if len(q.array) <= 2*n {
+			// append grows a long slice by a quarter, and would copy each change five times.
+			q.array = make([]Change[W], 3*n+1)
+		}
+		copy(q.array, q.changes)
+		clear(q.changes)
+		q.changes = q.array[:n]
 	}
 	q.changes = append(q.changes, *c)
 	q.weight += c.Weight
@@ -172,6 +178,6 @@ func (q *queue[W]) drop(n int) {
 	clear(q.changes[:n])
 	q.changes = q.changes[n:]
 	if q.empty() {
-		q.changes = nil
+		q.changes, q.array = nil, nil
 	}
 }

@@ -120,12 +120,14 @@ func (w *Worker) compareDefinitions(ctx context.Context, routes []*router.Route,
 	return nil
 }
 
-// readDefinitions asks in one round trip which of the routes' tables have triggers, by their folded names, and for the
-// SHOW CREATE TABLE of each. The texts end with "" at the first table that the target refuses to show.
+// readDefinitions asks in one round trip which of the routes would now fire triggers, by their tables' folded names, and
+// for the SHOW CREATE TABLE of each. The texts end with "" at the first table that the target refuses to show.
 func (w *Worker) readDefinitions(ctx context.Context, routes []*router.Route) (texts []string, triggered map[schema.Name]bool, _ error) {
 	tables := map[string][]string{}
 	for _, r := range routes {
-		tables[r.Target.Name.DB] = append(tables[r.Target.Name.DB], db.Text(r.Target.Name.Table))
+		if r.WouldFireTriggers() {
+			tables[r.Target.Name.DB] = append(tables[r.Target.Name.DB], db.Text(r.Target.Name.Table))
+		}
 	}
 	databases := slices.Collect(maps.Keys(tables))
 	var queries []string

@@ -90,7 +90,7 @@ func (h *bisector) tryHalf(ctx context.Context, changes []router.Change) error {
 	if err := h.conn.ExecAll(ctx, "SAVEPOINT half"); err != nil {
 		return err
 	}
-	if err := h.write(ctx, changes); !isRefusal(ctx, err) {
+	if err := h.write(ctx, inWritingOrder(changes)); !isRefusal(ctx, err) {
 		return err
 	}
 	if err := h.conn.ExecAll(ctx, "ROLLBACK TO half"); err != nil {

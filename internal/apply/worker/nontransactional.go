@@ -32,6 +32,8 @@ const nonTxnLockWait = 10
 type batch struct {
 	*router.Batch
 	transactional, nonTransactional []router.Change
+	// rest are the transactional changes after the Ahead ones, put in writing order before the batch's turn.
+	rest []router.Change
 }
 
 func splitBatch(b *router.Batch) *batch {

@@ -11,10 +11,10 @@ import (
 // default (table_open_cache over its instances), so with more it would open each table again for every statement.
 const maxOpenGroups = 100
 
-// writeConfirmed writes changes after confirming the definitions of their tables. refused says that err is the target's
-// refusal of a row.
+// writeConfirmed writes changes, which are in writing order, after confirming the definitions of their tables. refused
+// says that err is the target's refusal of a row.
 func (w *Worker) writeConfirmed(ctx context.Context, changes []router.Change) (refused bool, _ error) {
-	for part := range inParts(grouped(changes), maxOpenGroups) {
+	for part := range inParts(changes, maxOpenGroups) {
 		if err := w.ConfirmDefinitions(ctx, routesOf(part)...); err != nil {
 			return false, err
 		}

@@ -3,6 +3,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -170,9 +171,10 @@ func (w *Worker) writeAhead(ctx context.Context, b *batch, turn Turn) error {
 		b.Ahead = 0
 	}
 	if b.Ahead > 0 || b.Early && b.Continues {
-		_, err := w.writeConfirmed(ctx, b.transactional[:b.Ahead])
+		_, err := w.writeConfirmed(ctx, inWritingOrder(b.transactional[:b.Ahead]))
 		// An earlier batch may have caused that error, so it counts only if it recurs at this batch's turn.
 		if err == nil {
+			b.rest = inWritingOrder(b.transactional[b.Ahead:])
 			if came, err := turn.Await(ctx, b.Batch, true); came || err != nil {
 				return err
 			}
@@ -183,24 +185,26 @@ func (w *Worker) writeAhead(ctx context.Context, b *batch, turn Turn) error {
 		if b.Continues {
 			return ErrRolledBack
 		}
+	} else {
+		b.rest = inWritingOrder(b.transactional)
 	}
 	_, err := turn.Await(ctx, b.Batch, false)
 	return err
 }
 
 func (w *Worker) rollBack(ctx context.Context, b *batch) error {
-	b.Ahead, w.conflicts = 0, conflicts{}
+	b.Ahead, b.rest, w.conflicts = 0, inWritingOrder(b.transactional), conflicts{}
 	return w.conn.ExecAll(ctx, "ROLLBACK")
 }
 
 // writeRest writes what writeAhead has left and, unless the batch is Open, commits.
 func (w *Worker) writeRest(ctx context.Context, b *batch) error {
-	if b.Continues && b.Ahead < len(b.transactional) {
+	if b.Continues && len(b.rest) > 0 {
 		if err := w.conn.ExecAll(ctx, "SAVEPOINT batch"); err != nil {
 			return err
 		}
 	}
-	refused, err := w.writeConfirmed(ctx, b.transactional[b.Ahead:])
+	refused, err := w.writeConfirmed(ctx, b.rest)
 	if refused {
 		err = w.diagnose(ctx, b)
 	}
@@ -218,30 +222,36 @@ func isRefusal(ctx context.Context, err error) bool {
 	return err != nil && !errclass.Transient(err) && ctx.Err() == nil
 }
 
-// write applies changes with the effect of applying them in order. They are
-// taken group by group, since groups do not depend on each other.
+// inWritingOrder arranges changes for write, with the same effect. They go group by group, since groups do not depend
+// on each other.
+func inWritingOrder(changes []router.Change) []router.Change { return byTable(grouped(changes)) }
+
+// write applies changes in their order.
 func (w *Worker) write(ctx context.Context, changes []router.Change) error {
 	writePart := func(part []router.Change) error {
 		for run := range byRoute(part) {
 			if err := w.writeTable(ctx, run); err != nil {
-				return err
+				return w.flushAfter(ctx, err)
 			}
 		}
 		return w.flush(ctx)
 	}
-	changes = byTable(grouped(changes))
 	if w.config.ReadAhead == nil {
 		return writePart(changes)
 	}
 	return w.config.ReadAhead(ctx, w.conn, changes, writePart)
 }
 
-// flushAfter completes a write that has returned err, so that the result covers its buffered rows too.
+// flushAfter completes a write that has returned err, so that the result covers its buffered rows too. After an error
+// those are dropped.
 func (w *Worker) flushAfter(ctx context.Context, err error) error {
-	if err != nil {
-		return err
+	switch {
+	case err == nil:
+		return w.flush(ctx)
+	case w.binlogWriter != nil:
+		return cmp.Or(w.binlogWriter.Discard(), err)
 	}
-	return w.flush(ctx)
+	return err
 }
 
 // flush sends the rows that the binlog writer has buffered.

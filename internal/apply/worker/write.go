@@ -16,6 +16,7 @@ import (
 	"github.com/partwise/partwise/internal/mysql/errclass"
 	"github.com/partwise/partwise/internal/table/binlogenc"
 	"github.com/partwise/partwise/internal/table/computed"
+	"github.com/partwise/partwise/schema"
 )
 
 // grouped sorts changes by their group of tables, keeping the order within each group. All workers then lock the
@@ -207,7 +208,12 @@ func (w *Worker) writeLarge(ctx context.Context, r *router.Route, row *binlog.Ro
 	if err := w.flush(ctx); err != nil {
 		return err
 	}
-	if _, err := r.SQL(); err == nil && len(r.Target.Triggers) == 0 {
+	// Nothing else looks for new triggers on a table that has the binlog writer.
+	now, err := schema.LoadTable(ctx, w.conn, r.Target.Name)
+	if err != nil {
+		return err
+	}
+	if _, err := r.SQL(); err == nil && len(now.Triggers) == 0 {
 		return w.writeSQL(ctx, r, []*binlog.Rows{row}, session)
 	}
 	return &errclass.Error{

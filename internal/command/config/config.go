@@ -177,7 +177,10 @@ func warnOfTypos(w io.Writer, app *kong.Node) {
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
 		flag, ours := strings.CutPrefix(name, prefix)
-		if nearest, distance := usertext.Nearest(flag, known); ours && distance <= usertext.MaxTypoDistance && name != variable(nearest) {
+		if !ours {
+			continue
+		}
+		if nearest, distance := usertext.Nearest(flag, known); distance <= usertext.MaxTypoDistance && name != variable(nearest) {
 			fmt.Fprintf(w, "partwise: warning: %s is ignored: did you mean %s?\n", name, variable(nearest))
 		}
 	}

@@ -63,7 +63,9 @@ type fingerprint struct {
 
 func fingerprintKindFor(s *schema.Statement) fingerprintKind {
 	switch s.Kind {
-	case schema.CreateDatabase, schema.DropDatabase, schema.CreateTable, schema.CreateView,
+	case schema.CreateTable:
+		return columns // which tells of its presence at a fifth of the cost
+	case schema.CreateDatabase, schema.DropDatabase, schema.CreateView,
 		schema.CreateTrigger, schema.CreateRoutine, schema.CreateEvent, schema.AlterEvent:
 		return presence
 	case schema.RenameTable:

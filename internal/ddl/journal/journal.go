@@ -106,6 +106,8 @@ type Task struct {
 	usedSentinel bool
 	// later is the statement that RunLater was given, or nil.
 	later *backgroundRun
+	// deferred says that Finish has left the record to the next commit.
+	deferred bool
 }
 
 // Begin starts the task for a statement. If a crash interrupted that task, it resumes it and decides whether its
@@ -232,12 +234,8 @@ func (t *Task) Finish(ctx context.Context, mayDefer bool, record func(*jobstore.
 		}
 		return record(tx)
 	}
-	if mayDefer && r.config.Go != nil && !t.usedSentinel && !t.intent.Partial {
-		err = r.withNote(fill, r.config.Store.Defer)
-		r.flushSoon()
-	} else {
-		err = r.update(ctx, fill)
-	}
+	t.deferred = mayDefer && r.config.Go != nil && !t.usedSentinel && !t.intent.Partial
+	err = t.Amend(ctx, fill)
 	switch {
 	case err != nil && t.later != nil:
 		t.later.err = err
@@ -249,4 +247,14 @@ func (t *Task) Finish(ctx context.Context, mayDefer bool, record func(*jobstore.
 		r.start(t.later)
 	}
 	return err
+}
+
+// Amend stores what fill writes in the way that Finish has stored the record, and no earlier.
+func (t *Task) Amend(ctx context.Context, fill func(*jobstore.Tx) error) error {
+	r := t.runner
+	if !t.deferred {
+		return r.update(ctx, fill)
+	}
+	defer r.flushSoon()
+	return r.withNote(fill, r.config.Store.Defer)
 }

@@ -93,7 +93,7 @@ func (b *Barrier) Apply(ctx context.Context, s *Statement, id uint64, at string,
 	}
 	if err == nil {
 		s.outdatedTables = r.outdated
-		err = r.applyDeferred(ctx, at, r.dueAfter)
+		err = r.applyDeferredAfter(ctx)
 	}
 	if err == nil {
 		err = r.finishNotes(ctx, at)

@@ -222,10 +222,15 @@ func update[K comparable, V any](m, changes map[K]V, isRemoval func(V) bool) {
 
 // commitEdit stores and applies an edit that no logged statement caused. why goes into the job's history.
 func (b *Barrier) commitEdit(ctx context.Context, e *stateEdit, at, why string) error {
+	return b.storeEdit(e, at, why, func(fill func(*jobstore.Tx) error) error { return b.config.Store.Update(ctx, nil, fill) })
+}
+
+// storeEdit is commitEdit with another way to write.
+func (b *Barrier) storeEdit(e *stateEdit, at, why string, write func(fill func(*jobstore.Tx) error) error) error {
 	if e.isEmpty() {
 		return nil
 	}
-	err := b.config.Store.Update(ctx, nil, func(tx *jobstore.Tx) error {
+	err := write(func(tx *jobstore.Tx) error {
 		e.write(tx)
 		if len(e.changes) > 0 {
 			tx.AddHistory(jobstore.History{At: at, Source: "-- " + why, Changes: encode(e.changes)})

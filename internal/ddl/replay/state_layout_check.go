@@ -11,6 +11,7 @@ import (
 	"github.com/partwise/partwise/internal/ddl/unlogged"
 	"github.com/partwise/partwise/internal/mysql/errclass"
 	"github.com/partwise/partwise/internal/state/checkpoint"
+	"github.com/partwise/partwise/internal/state/jobstore"
 	"github.com/partwise/partwise/schema"
 )
 
@@ -198,6 +199,17 @@ func (l deferredEntry) precedes(server string, p binlog.Position) bool {
 
 // applyDeferred moves the deferred entries that are due into the dictionary.
 func (b *Barrier) applyDeferred(ctx context.Context, at string, due func(deferredEntry) bool) error {
+	return b.commitEdit(ctx, b.deferredEdit(due), at, whyDeferred)
+}
+
+// applyDeferredAfter does the same once the statement is recorded, with no commit of its own if the record has none.
+func (r *statementRun) applyDeferredAfter(ctx context.Context) error {
+	return r.storeEdit(r.deferredEdit(r.dueAfter), r.at, whyDeferred, func(fill func(*jobstore.Tx) error) error { return r.task.Amend(ctx, fill) })
+}
+
+const whyDeferred = "taken from the live source, whose log has no further DDL for it"
+
+func (b *Barrier) deferredEdit(due func(deferredEntry) bool) *stateEdit {
 	e := newEdit()
 	for o, l := range b.deferred {
 		if !due(l) {
@@ -209,7 +221,7 @@ func (b *Barrier) applyDeferred(ctx context.Context, at string, due func(deferre
 			e.changes = append(e.changes, schema.Change{Object: o, Old: old, New: entry})
 		}
 	}
-	return b.commitEdit(ctx, e, at, "taken from the live source, whose log has no further DDL for it")
+	return e
 }
 
 // mergedInto returns the dictionary's entry as it is once l is valid.

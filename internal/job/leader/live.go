@@ -14,6 +14,7 @@ import (
 	"github.com/partwise/partwise/internal/source/sequencer"
 	"github.com/partwise/partwise/internal/source/spool"
 	"github.com/partwise/partwise/internal/source/stream"
+	"github.com/partwise/partwise/schema"
 )
 
 // liveSource reads a server's binlog, through a spool unless every transaction stays whole.
@@ -50,7 +51,9 @@ func (l liveSource) replay(ctx, stopping context.Context, s *session) error {
 		defer log.Close()
 		return s.runPipeline(ctx, stopping, input{log: interruptibleLog{bounded, receiving}, check: loops}).err
 	}
-	redacted := s.scope().Through(sp.AtReader).Redact(bounded)
+	scope := s.scope().Through(sp.AtReader)
+	scope.Seen = func(name schema.Name) { s.cache.Expect(scope.Filter.Target(name)) }
+	redacted := scope.Redact(bounded)
 	s.group.Go(func() error {
 		defer log.Close()
 		// What ends the filling reaches the reader after the last record.

@@ -3,6 +3,7 @@ package leader
 import (
 	"cmp"
 	"log/slog"
+	"runtime"
 	"time"
 
 	"github.com/partwise/partwise/internal/apply/scheduler"
@@ -15,8 +16,8 @@ import (
 )
 
 const (
-	// minWorkers and maxWorkers bound the number of workers where it is tuned.
-	minWorkers, maxWorkers = 4, 32
+	// usualWorkers is the number of workers where nothing speaks for another, and maxWorkers the most that are tried.
+	usualWorkers, maxWorkers = 4, 32
 	// otherSessions allows for the connections that a job opens on demand besides its workers', for DDL and copying.
 	otherSessions = 24
 )
@@ -59,6 +60,12 @@ type Options struct {
 // statements, the dictionary and the garbage collector's slack.
 func (o *Options) limits() scheduler.Limits {
 	return cmp.Or(o.Limits, scheduler.Limits{Workers: cmp.Or(o.Workers, maxWorkers), MinBatch: 128 << 10, MaxBatch: 4 << 20, Window: o.Memory / 4})
+}
+
+// leastWorkers is the number that tuning starts from. A small machine often has the target too, whose sessions spin on
+// each other's latches once they outnumber the cores.
+func (o *Options) leastWorkers() int {
+	return cmp.Or(o.Workers, min(max(runtime.NumCPU(), 2), usualWorkers))
 }
 
 // live reports whether the source is a server, and neither a directory of files nor lost.

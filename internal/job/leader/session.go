@@ -248,7 +248,7 @@ func (s *session) openBarrier(ctx, stopping context.Context, leave context.Cance
 	o := s.options
 	s.split = s.newSplitPolicy()
 	config := replay.Config{
-		Store: s.store, Target: s.cache, Filter: s.job.Filter, Workers: cmp.Or(o.Workers, minWorkers), Logger: o.Logger,
+		Store: s.store, Target: s.cache, Filter: s.job.Filter, Workers: cmp.Or(o.Workers, usualWorkers), Logger: o.Logger,
 		Base: s.job.Base, Server: s.job.Session(), SourceSchema: o.SourceSchema, Keeps: s.job.Keeps, Rules: s.sites.rules(s.job),
 		Job: o.Job, Shards: setup.Shards, OnShardWait: s.status.Waits.reporter(onShard),
 		Outdated: copier.NewCompareRecord(), CannotCopy: cannotCopy(o, s.job), OnWait: s.status.Waits.reporter(onStatement),

@@ -37,7 +37,7 @@ func (s *session) connectStages(ctx context.Context, in input, until stream.Unti
 	limits.MaxSize = s.known.sizeLimit.MaxSize()
 	readAhead := readahead.New(ctx, s.group, readahead.Config{Dial: s.store.Dial, Reserved: limits.Workers + otherSessions, Logger: logger})
 	workers := dispatcher.New(ctx, s.group, dispatcher.Config{
-		From: s.from, Limits: limits, LeastWorkers: cmp.Or(o.Workers, minWorkers),
+		From: s.from, Limits: limits, LeastWorkers: o.leastWorkers(),
 		RowsPerSecond: o.MaxRowsPerSecond, Unthrottle: s.stopRequested.Done(), Meter: &status.Meter, Rows: &status.Rows, Allowance: &status.Workers,
 		Worker: worker.Config{
 			Store: s.store, BinlogWriter: s.writers.BinlogAllowed(), MaxPacket: s.writers.MaxPacket,

@@ -66,6 +66,9 @@ func (q *Queue) Drain(ctx context.Context) error {
 	return q.Dispatcher.Drain(ctx)
 }
 
+// Dispatch hands what has reached the dispatcher to free workers.
+func (q *Queue) Dispatch() { q.Dispatcher.Dispatch() }
+
 // DrainGroup waits until all that has been read for a group of tables is committed.
 func (q *Queue) DrainGroup(ctx context.Context, group scheduler.Group) error {
 	if err := q.flush(ctx); err != nil {

@@ -49,8 +49,10 @@ func literal(p schema.TokenList) (value string, size int) {
 
 func quote(value string) string {
 	quoted := strconv.QuoteToGraphic(value)
-	return "'" + strings.NewReplacer(`\"`, `"`, "'", "''").Replace(quoted[1:len(quoted)-1]) + "'"
+	return "'" + requoter.Replace(quoted[1:len(quoted)-1]) + "'"
 }
+
+var requoter = strings.NewReplacer(`\"`, `"`, "'", "''")
 
 func join(words []string) string {
 	var text strings.Builder

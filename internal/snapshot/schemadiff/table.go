@@ -2,6 +2,7 @@ package schemadiff
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -220,6 +221,9 @@ func (p *tablePair) compareColumn(from *schema.Column) {
 		return
 	}
 	to := &p.target.Columns[at]
+	if written == p.target.columns[strings.ToLower(to.Name)].In(p.target.text) && reflect.DeepEqual(from, to) {
+		return
+	}
 	theirs := p.target.properties(to)
 	for i, ours := range p.source.properties(from) {
 		if slices.Equal(ours.words, theirs[i].words) {

@@ -148,7 +148,7 @@ type shareState struct {
 }
 
 // maxPinned is more than the buffers that an event keeps in memory besides its own bytes.
-const maxPinned = 128 << 10
+const maxPinned = 256 << 10
 
 // nextInShare returns the next event, without the rows and columns outside the job's share.
 func (s *Sequencer) nextInShare(ctx context.Context) (binlog.Event, error) {

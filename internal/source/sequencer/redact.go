@@ -27,6 +27,8 @@ type Scope struct {
 	// Cuts reports whether the job takes only some rows or columns of a table. It is nil if it takes all of each.
 	Cuts    func(schema.Name) bool
 	Cutters Cutters
+	// Seen, unless nil, is told of the tables whose rows Redact has kept, each at least once.
+	Seen func(schema.Name)
 }
 
 // String identifies the scope: two scopes of one job that keep different records have different strings.
@@ -37,7 +39,12 @@ func (s Scope) keepsRows(db, table string) bool {
 	if db == jobstore.Schema {
 		return table == "progress" || table == "job" || s.TwoWay && (table == "object" || table == "note")
 	}
-	return s.Filter.Admits(schema.Name{DB: db, Table: table})
+	name := schema.Name{DB: db, Table: table}
+	admitted := s.Filter.Admits(name)
+	if admitted && s.Seen != nil {
+		s.Seen(name)
+	}
+	return admitted
 }
 
 // Redact returns a log without what the job leaves out. A Sequencer gives its rows the same numbers and digest as the

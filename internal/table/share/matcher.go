@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"math/big"
+	"slices"
 	"strings"
 
 	"github.com/partwise/partwise/binlog"
@@ -28,6 +29,8 @@ type input struct {
 	*variable
 	at     int
 	logged *binlog.Column
+	// narrow means that the values are signed integers, and that all their tests are narrow.
+	narrow bool
 	// step is microsPerStep.
 	step int64
 	// ranks remembers the ordinals of the stored values that are slow to rank.
@@ -56,7 +59,10 @@ func (b *Bound) newMatcher(ctx context.Context, server schema.Querier, logged *b
 	m := &matcher{program: p, outcomes: p.unknown()}
 	for _, v := range p.variables {
 		at := b.Source.ColumnIndex(v.column.Name)
-		m.inputs = append(m.inputs, input{variable: v, at: at, logged: &logged.Columns[at], step: microsPerStep(v.column), ranks: map[string]int64{}})
+		m.inputs = append(m.inputs, input{
+			variable: v, at: at, logged: &logged.Columns[at], step: microsPerStep(v.column), ranks: map[string]int64{},
+			narrow: v.family == compat.Integers && !v.column.Unsigned && !slices.ContainsFunc(v.tests, func(i int) bool { return p.tests[i].narrow == nil }),
+		})
 		m.leading = make([]binlog.Cell, max(len(m.leading), at+1))
 	}
 	return m, nil
@@ -67,6 +73,10 @@ func (m *matcher) Match(ctx context.Context, cells []binlog.Cell) (Extent, error
 	for i := range m.inputs {
 		in := &m.inputs[i]
 		cell := cells[in.at]
+		if cell.State == binlog.Set && in.narrow {
+			m.assignNarrow(m.outcomes, in.variable, in.logged.Int(cell))
+			continue
+		}
 		if cell.State == binlog.Set && len(in.assigned) > 0 && bytes.Equal(cell.Raw, in.assigned) {
 			continue
 		}

@@ -260,11 +260,24 @@ func (p *program) assign(tests []outcomes, v *variable, ordinal *big.Int) {
 		default:
 			edges = countUpTo(t.edges, ordinal)
 		}
-		tests[i] = t.ofOthers
-		if (edges%2 == 0) == t.first {
-			tests[i] = isTrue
-		}
+		tests[i] = t.outcome(edges)
 	}
+}
+
+// assignNarrow is assign for a variable whose tests are all narrow.
+func (p *program) assignNarrow(tests []outcomes, v *variable, ordinal int64) {
+	for _, i := range v.tests {
+		t := &p.tests[i]
+		tests[i] = t.outcome(t.narrow.edgesUpTo(ordinal))
+	}
+}
+
+// outcome is that of an ordinal with so many edges up to it.
+func (t *test) outcome(edges int) outcomes {
+	if (edges%2 == 0) == t.first {
+		return isTrue
+	}
+	return t.ofOthers
 }
 
 // forget undoes assign.
