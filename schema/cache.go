@@ -87,6 +87,8 @@ type slot struct {
 	epoch uint64
 	// pending is the read that is queued or under way, if any.
 	pending *request
+	// created is the target's time at Created, unless an invalidation has followed.
+	created time.Time
 	// lastRequested is when a lookup last asked for a read or a renewal.
 	lastRequested time.Time
 }
@@ -167,6 +169,15 @@ func (c *Cache) Invalidate(names ...Name) {
 	}
 }
 
+// Created is Invalidate for a table that the caller has created just now, and that so has no trigger.
+func (c *Cache) Created(name Name) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.slot(name)
+	s.invalidate()
+	s.created = c.clock.now()
+}
+
 // InvalidateDatabase is Invalidate for every table of a database.
 func (c *Cache) InvalidateDatabase(database string) {
 	c.invalidateIf(func(name Name) bool { return name.DB == database })
@@ -192,7 +203,7 @@ func (c *Cache) invalidateIf(match func(Name) bool) {
 func (s *slot) unread() bool { return s.epoch == 0 && s.current.Load() == nil }
 
 func (s *slot) invalidate() {
-	s.epoch++
+	s.epoch, s.created = s.epoch+1, time.Time{}
 	if r := s.current.Load(); r != nil && !r.invalid {
 		s.current.Store(&cachedTable{table: r.table, invalid: true})
 	}

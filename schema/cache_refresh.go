@@ -30,6 +30,8 @@ type task struct {
 	old   *cachedTable // nil before the first read
 	new   cachedTable
 	err   error
+	// created is the slot's.
+	created time.Time
 	// noTriggers says that the table's triggers need not be asked for.
 	noTriggers bool
 }
@@ -78,7 +80,7 @@ func (s *slot) finish(err error, elapsed time.Duration) {
 func (c *Cache) nextRound() (tasks []*task, epoch uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	add := func(s *slot) { tasks = append(tasks, &task{slot: s, epoch: s.epoch, old: s.current.Load()}) }
+	add := func(s *slot) { tasks = append(tasks, &task{slot: s, epoch: s.epoch, old: s.current.Load(), created: s.created}) }
 	n, renews := min(len(c.queue), roundSize), false
 	for _, s := range c.queue[:n] {
 		add(s)

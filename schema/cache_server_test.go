@@ -142,7 +142,7 @@ func TestTheFirstReadOfOneOfManyTablesIsOneStatement(t *testing.T) {
 		server.Exec(t, fmt.Sprintf("CREATE TRIGGER cache_many.on_%s BEFORE INSERT ON cache_many.%[1]s FOR EACH ROW SET @a = 1", table))
 	}
 	server.Exec(t, "CREATE DATABASE cache_many")
-	for _, table := range []string{"plain", "Listed", "fresh", "later"} {
+	for _, table := range []string{"plain", "Listed", "fresh", "later", "new"} {
 		server.Exec(t, "CREATE TABLE cache_many."+table+" (id INT AUTO_INCREMENT PRIMARY KEY)")
 	}
 	trigger("Listed")
@@ -164,6 +164,17 @@ func TestTheFirstReadOfOneOfManyTablesIsOneStatement(t *testing.T) {
 		if len(table.Triggers) != 1 {
 			t.Errorf("%s has the triggers %q", table.Name, table.Triggers)
 		}
+	}
+
+	statements.Store(0)
+	c.Created(Name{DB: "cache_many", Table: "new"})
+	lookUp(c.Lookup, "new")
+	if n := statements.Load(); n != 1 {
+		t.Errorf("a table that was just created took %d statements", n)
+	}
+	trigger("new")
+	if triggers := lookUp(c.Fresh, "new").Triggers; len(triggers) != 1 {
+		t.Errorf("the new table has the triggers %q", triggers)
 	}
 
 	// A renewal must not take inserts for a change.

@@ -192,6 +192,32 @@ func TestLeaseManyTablesShareChecks(t *testing.T) {
 	})
 }
 
+func TestExpectedTablesAreReadInRoundsOnceManyWereLookedUp(t *testing.T) {
+	leaseTest(t, CacheConfig{}, func(t *testing.T, c *Cache, w *leaseWorld) {
+		const tables = 1000
+		w.loadTakes = time.Millisecond
+		name := func(i int) Name { return Name{DB: "d", Table: strconv.Itoa(i)} }
+		for i := range tables {
+			w.alter(name(i))
+			c.Expect(name(i))
+		}
+		waits := 0
+		for i := range tables {
+			before := time.Now()
+			wantDefinition(t, c, name(i), "1")
+			if time.Since(before) > 0 {
+				waits++
+			}
+			if ahead := w.loads - i - 1; ahead >= expectedAtOnce || i < manyTables && ahead > 0 {
+				t.Fatalf("%d tables are read at lookup %d", w.loads, i+1)
+			}
+		}
+		if most := manyTables + tables/expectedAtOnce + 1; waits > most || w.loads != tables {
+			t.Errorf("%d lookups have waited, want at most %d; %d loads", waits, most, w.loads)
+		}
+	})
+}
+
 func TestLeaseShorterThanARead(t *testing.T) {
 	leaseTest(t, CacheConfig{Lease: time.Second}, func(t *testing.T, c *Cache, w *leaseWorld) {
 		w.checkTakes, w.loadTakes = 2*time.Second, 2*time.Second

@@ -34,10 +34,15 @@ func readTriggered(ctx context.Context, q Querier) (map[Name]bool, error) {
 }
 
 // useTriggerList lets the list serve those tables that have been neither read nor invalidated, and returns the other
-// tasks. Such a table's lease begins when the list was read. epoch is the cache's when the tasks were taken.
+// tasks. Such a table's lease begins when the list was read. A table that has just been created needs no list, and its
+// lease begins then. epoch is the cache's when the tasks were taken.
 func (r *refresher) useTriggerList(ctx context.Context, conn Conn, tasks []*task, epoch uint64) (others []*task, _ error) {
 	renew := sync.OnceValue(func() error { return r.renewTriggerList(ctx, conn, epoch) })
 	for _, t := range tasks {
+		if !t.renews() && r.cache.isRecent(t.created) {
+			t.new.issued, t.noTriggers = t.created, true
+			continue
+		}
 		first := t.old == nil && t.epoch == 0
 		if first {
 			r.firstReads++
@@ -54,10 +59,13 @@ func (r *refresher) useTriggerList(ctx context.Context, conn Conn, tasks []*task
 	return others, nil
 }
 
-// renewTriggerList reads the list if it would use up more than a quarter of a lease.
+// isRecent reports whether a lease that began at a time has three quarters left.
+func (c *Cache) isRecent(at time.Time) bool { return c.clock.now().Sub(at).Abs() < c.config.Lease/4 }
+
+// renewTriggerList reads the list unless it is recent.
 func (r *refresher) renewTriggerList(ctx context.Context, conn Conn, epoch uint64) error {
 	c := r.cache
-	if l := r.triggers; l != nil && l.epoch == epoch && c.clock.now().Sub(l.issued).Abs() < c.config.Lease/4 {
+	if l := r.triggers; l != nil && l.epoch == epoch && c.isRecent(l.issued) {
 		return nil
 	}
 	issued, err := r.readClock(ctx, conn)

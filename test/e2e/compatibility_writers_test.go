@@ -96,3 +96,20 @@ func TestTriggersAreWithheldPrintedAndRefused(t *testing.T) {
 	job.CatchUp(t, "--writer", "auto")
 	mysqltest.RequireEqual(t, source, target)
 }
+
+func TestARowThatOnlySQLCanSendDoesNotFireANewTrigger(t *testing.T) {
+	t.Parallel()
+	source, target, job := pair(t)
+	target.Exec(t, "SET GLOBAL max_allowed_packet = 1048576")
+	source.Exec(t, "CREATE DATABASE d", "CREATE TABLE d.t (id INT PRIMARY KEY, a LONGBLOB)", "CREATE TABLE d.audit (id INT)", "INSERT INTO d.t VALUES (1, '')")
+	job.CatchUp(t, "--from", "earliest")
+	source.Exec(t, "UPDATE d.t SET a = 'seen'")
+	p := job.Start(t, "--schema-lease", "1h")
+	p.Await(t, "the update", func() bool { return target.Value(t, "SELECT a FROM d.t") == "seen" })
+	target.Exec(t, "CREATE TRIGGER d.added AFTER INSERT ON d.t FOR EACH ROW INSERT INTO d.audit VALUES (NEW.id)")
+	source.Exec(t, "INSERT INTO d.t VALUES (2, '')", "INSERT INTO d.t VALUES (3, REPEAT('x', 900000))")
+	p.Wait(t).Require(t, 4, "max_allowed_packet", "id=3")
+	if got := target.Value(t, "SELECT CONCAT(COUNT(*), ' ', (SELECT COUNT(*) FROM d.audit)) FROM d.t"); got != "2 0" {
+		t.Errorf("the target's table and its audit have %s rows, want 2 0", got)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -58,7 +59,8 @@ func shareWorkloads(n func(int) int) []workload {
 	return []workload{
 		loaded("range-load", "RANGE", byRange(load), fmt.Sprintf("id <= %d", 2*max(1, load/8))),
 		loaded("hash-load", "HASH", byHash(8), "id % 4 = 0"),
-		scattered("split", "one page in 1 ms", serialDisk, 3),
+		scattered("split", "one page in 2 ms", serialDisk(2*time.Millisecond), 3),
+		scattered("split-faster-disk", "one page in 1 ms", serialDisk(time.Millisecond), 3),
 		// With read-ahead these targets hardly wait, so the machine's cores are the limit.
 		scattered("split-parallel-reads", "any number of pages in 1 ms", smallPoolDisk, 0),
 	}

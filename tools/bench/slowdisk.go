@@ -7,26 +7,30 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/partwise/partwise/internal/testkit/mysqld"
 )
 
 // A disk says how a target's pages get into its buffer pool.
 type disk struct {
-	// slow adds a millisecond to each read of a page, as on network storage. A local disk answers so fast that two cores
-	// are the limit long before it is.
-	slow bool
-	// serial has the slow reads wait for each other, which allows 1,000 a second.
+	// latency is added to each read of a page, as on network storage. A local disk answers so fast that two cores are
+	// the limit long before it is.
+	latency time.Duration
+	// serial has the slow reads wait for each other.
 	serial bool
 	// smallPool leaves no room for the table. Without it, a slow target is restarted before each run, and so is cold.
 	smallPool bool
 }
 
 var (
-	coldDisk      = disk{slow: true}
-	smallPoolDisk = disk{slow: true, smallPool: true}
-	serialDisk    = disk{slow: true, smallPool: true, serial: true}
+	coldDisk      = disk{latency: time.Millisecond}
+	smallPoolDisk = disk{latency: time.Millisecond, smallPool: true}
 )
+
+func serialDisk(latency time.Duration) disk {
+	return disk{latency: latency, smallPool: true, serial: true}
+}
 
 // slowReads is the library that a slow server preloads.
 const slowReads = `
@@ -44,7 +48,7 @@ static ssize_t slow(int fd, void *page, size_t size, long offset) {
 		struct timespec t;
 		clock_gettime(CLOCK_MONOTONIC, &t);
 		long now = t.tv_sec * 1000000 + t.tv_nsec / 1000, last = idle_at, done;
-		do done = (serial && last > now ? last : now) + 1000;
+		do done = (serial && last > now ? last : now) + latency;
 		while (!atomic_compare_exchange_weak(&idle_at, &last, done));
 		usleep(done - now);
 	}
@@ -61,8 +65,8 @@ func (r *rig) restartOn(ctx context.Context, server *mysqld.Server, d disk) erro
 	if d.smallPool {
 		pool = "--innodb-buffer-pool-size=32M"
 	}
-	if d.slow {
-		library, err := r.compileSlowReads(ctx, d.serial)
+	if d.latency > 0 {
+		library, err := r.compileSlowReads(ctx, d)
 		if err != nil {
 			return err
 		}
@@ -74,12 +78,13 @@ func (r *rig) restartOn(ctx context.Context, server *mysqld.Server, d disk) erro
 	return server.Restart(ctx, pool, "--innodb-buffer-pool-load-at-startup=OFF")
 }
 
-func (r *rig) compileSlowReads(ctx context.Context, serial bool) (library string, _ error) {
-	library = filepath.Join(r.dir, fmt.Sprintf("slow-reads-%t.so", serial))
+func (r *rig) compileSlowReads(ctx context.Context, d disk) (library string, _ error) {
+	library = filepath.Join(r.dir, fmt.Sprintf("slow-reads-%t-%s.so", d.serial, d.latency))
 	if _, err := os.Stat(library); err == nil { // a running server may have it loaded
 		return library, nil
 	}
-	compile := exec.CommandContext(ctx, "cc", "-shared", "-fPIC", "-include", "stdbool.h", fmt.Sprint("-Dserial=", serial), "-x", "c", "-o", library, "-")
+	compile := exec.CommandContext(ctx, "cc", "-shared", "-fPIC", "-include", "stdbool.h",
+		fmt.Sprint("-Dserial=", d.serial), fmt.Sprint("-Dlatency=", d.latency.Microseconds()), "-x", "c", "-o", library, "-")
 	compile.Stdin = strings.NewReader(slowReads)
 	if out, err := compile.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("this workload needs a C compiler: %w\n%s", err, out)

@@ -8,10 +8,10 @@ import (
 	"github.com/partwise/partwise/internal/testkit/mysqltest"
 )
 
-func TestBulkStatementsOnOtherReleases(t *testing.T) {
+func TestNarrowingOnOtherReleases(t *testing.T) {
 	for _, version := range []string{"8.0.33", "9.6.0"} {
 		t.Run(version, func(t *testing.T) {
-			checkBulkStatements(t, mysqltest.Start(t, mysqltest.Version(version)), mysqltest.Start(t, mysqltest.Version(version)))
+			checkNarrowing(t, mysqltest.Start(t, mysqltest.Version(version)), mysqltest.Start(t, mysqltest.Version(version)))
 		})
 	}
 }

@@ -3,6 +3,7 @@ package binlogwriter
 import (
 	"bytes"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/partwise/partwise/binlog"
@@ -17,12 +18,12 @@ func imagesOf(events []*binlog.Rows) (images []byte) {
 	return images
 }
 
-func TestABulkStatementSendsOnlyKeysAndTheTargetLogsWholeRows(t *testing.T) {
+func TestBeforeImagesHaveOnlyKeysAndTheTargetLogsWholeRows(t *testing.T) {
 	source, target := mysqltest.Pair(t)
-	checkBulkStatements(t, source, target)
+	checkNarrowing(t, source, target)
 }
 
-func checkBulkStatements(t *testing.T, source, target *mysqltest.Server) {
+func checkNarrowing(t *testing.T, source, target *mysqltest.Server) {
 	t.Helper()
 	const padded, partitioned = "pad CHAR(60) DEFAULT 'a value of some length, so that events fill up'", ") PARTITION BY HASH (id) (PARTITION a, PARTITION b"
 	for _, c := range []struct {
@@ -33,11 +34,15 @@ func checkBulkStatements(t *testing.T, source, target *mysqltest.Server) {
 		{"id INT PRIMARY KEY, v INT, " + padded, "UPDATE t SET id = id + 1 ORDER BY id DESC", true},
 		{"v INT, " + padded + ", id INT, PRIMARY KEY (id, pad(3))", "DELETE FROM t WHERE id > 9", true},
 		{"id INT PRIMARY KEY, v INT, pad TEXT DEFAULT (REPEAT('x', 99))" + partitioned, "UPDATE t SET v = id", true},
+		{"id INT PRIMARY KEY, v INT, " + padded, "UPDATE t SET v = 1, pad = NULL WHERE id = 7", true},
+		{"id INT PRIMARY KEY, v INT, " + padded, "UPDATE t SET v = 1 WHERE id < 4; DELETE FROM t WHERE id IN (5, 6)", true},
+		// These keys cannot be compared here, so each event's rows stay together.
+		{"id INT, v INT, pad CHAR(9) DEFAULT 'é', PRIMARY KEY (id, pad)", "UPDATE t SET v = 1 WHERE id < 4; DELETE FROM t WHERE id IN (2, 3)", true},
 		{"id INT NOT NULL UNIQUE, v INT, " + padded, "UPDATE t SET v = id", false},
 		{"id INT PRIMARY KEY, v INT, pad TEXT AS (REPEAT(v, 99)) STORED", "UPDATE t SET v = id", false},
 	} {
-		table, events := logged(t, source, target, c.columns, c.change)
-		like := arrange(events, table)[0].like
+		table, events := logged(t, source, target, c.columns, strings.Split(c.change, ";")...)
+		like, _ := new(narrower).narrow(arrange(events, table)[0], table)
 		if trimmed := !logsAll(like); trimmed != c.trimmed {
 			t.Errorf("%s on (%s): trimmed is %t", c.change, c.columns, trimmed)
 		}

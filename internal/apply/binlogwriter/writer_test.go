@@ -100,6 +100,28 @@ func TestFoldingHidesNoDrift(t *testing.T) {
 	}
 }
 
+func TestNothingFollowsAStatementThatFailsWhileTheNextIsBuilt(t *testing.T) {
+	source, target := mysqltest.Pair(t)
+	// The rows fill three statements.
+	table, events := logged(t, source, target, "id INT PRIMARY KEY, v INT, pad TEXT", "UPDATE t SET v = 1, pad = REPEAT('x', 1500)")
+	target.Exec(t, "DELETE FROM d.t WHERE id = 1")
+	ctx, conn := t.Context(), target.Conn(t)
+	w, err := Open(ctx, conn, 1<<20)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := w.Write(ctx, table, events, time.Now()); db.Code(err) != 1032 {
+		t.Fatalf("got %v, want error 1032", err)
+	}
+	// Events that are discarded are not sent either.
+	if err := errors.Join(w.Write(ctx, table, events[1:3], time.Now()), w.Discard(), w.Flush(ctx)); err != nil {
+		t.Fatal(err)
+	}
+	if changed, err := conn.QueryValue(ctx, "SELECT SUM(v) FROM d.t"); changed != "0" || err != nil {
+		t.Errorf("%s rows are changed (%v)", changed, err)
+	}
+}
+
 func BenchmarkArrangeAndEncode(b *testing.B) {
 	source, target := mysqltest.Pair(b)
 	var changes []string

@@ -50,6 +50,8 @@ type statementRun struct {
 	outdated []schema.Name
 	// shadow is the note for the shadow table that the statement creates, if it creates one.
 	shadow *tableNote
+	// created is the target's table that this run has made from nothing, if any.
+	created schema.Name
 	// hidden means that the statement has created its table under the hiddenName.
 	hidden bool
 	// alone means that Statement.Alone holds, and that no opposing job reads the order of the statement and its record.
@@ -270,7 +272,11 @@ func (r *statementRun) send(ctx context.Context, cutPartitionClause bool) error 
 	case background != nil:
 		return r.task.RunLater(ctx, s, *background)
 	}
-	return r.task.Run(ctx, s, ranState(r.outdated))
+	err = r.task.Run(ctx, s, ranState(r.outdated))
+	if err == nil && s.Parsed.Kind == schema.CreateTable && !s.Parsed.Conditional {
+		r.created = s.Parsed.Objects[0].Name
+	}
+	return err
 }
 
 // table is the source's table that the statement is about.
@@ -311,6 +317,9 @@ func (r *statementRun) invalidate() {
 			add(c.Object) // the children of a renamed parent, and the table of a trigger
 		}
 		cache.Invalidate(names...)
+		if r.created != (schema.Name{}) {
+			cache.Created(r.created)
+		}
 	}
 }
 

@@ -27,15 +27,19 @@ type History struct {
 	Changes json.RawMessage
 }
 
+// addHistory needs the lock of checkFence. A transaction that is rolled back leaves a gap in the numbers.
 func (s *Store) addHistory(ctx context.Context, out *script, entries []History) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	var number uint64
-	_, err := queryRow(ctx, out.conn, "SELECT number FROM _partwise.history WHERE job = "+s.job+" ORDER BY number DESC LIMIT 1", &number)
-	if err != nil {
-		return err
+	number := s.lastHistory.Load()
+	if number == 0 {
+		_, err := queryRow(ctx, out.conn, "SELECT number FROM _partwise.history WHERE job = "+s.job+" ORDER BY number DESC LIMIT 1", &number)
+		if err != nil {
+			return err
+		}
 	}
+	s.lastHistory.Store(number + uint64(len(entries)))
 	rows := listStatement{conn: out, head: "INSERT INTO _partwise.history VALUES "}
 	for _, entry := range entries {
 		changes := "NULL"

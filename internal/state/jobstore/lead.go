@@ -78,8 +78,10 @@ type Store struct {
 	version  atomic.Uint64 // of the last progress row sent
 	loaded   atomic.Bool   // the progress rows carry this leader session's fence
 	advanced atomic.Bool   // progress was saved in this leader session
-	gtidBase gtidBase
-	upstream atomic.Pointer[[]string]
+	// lastHistory is the number of the last entry that this leader session has written, or 0.
+	lastHistory atomic.Uint64
+	gtidBase    gtidBase
+	upstream    atomic.Pointer[[]string]
 
 	mu         sync.Mutex
 	closed     bool
