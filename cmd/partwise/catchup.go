@@ -17,7 +17,7 @@ type catchupCommand struct {
 	Abort  bool   `help:"Hand an unfinished or running catch-up back to native replication, at the nearest transaction boundary."`
 
 	Consistency string `default:"auto" enum:"auto,transaction,partition" help:"transaction shows readers whole transactions, and partition splits them for speed. auto splits them under offline_mode, which it turns on if no application is connected."`
-	Workers     count  `placeholder:"N" help:"Connections that write to the target at once (default: from 4 to 32, by what the target can take)."`
+	Workers     count  `placeholder:"N" help:"Connections that write to the target at once (default: from 2 to 32, by what the target can take)."`
 	SpoolDir    string `placeholder:"DIR" help:"Where the binlog is kept that is read ahead (default: the user's cache directory)."`
 	SpoolSize   size   `placeholder:"SIZE" help:"Most disk space for that binlog (default: ${spool}). A larger transaction is applied by one connection."`
 }

@@ -34,7 +34,7 @@ type runCommand struct {
 
 	RecordGTIDs *bool `name:"record-gtids" help:"For a target that is to become a native replica: keep the job out of its binlog, and at the end record the applied GTIDs as executed. The job stores it, and =false turns it off."`
 
-	Workers          count   `placeholder:"N" help:"Connections that write to the target at once (default: from 4 to 32, by what the target can take)."`
+	Workers          count   `placeholder:"N" help:"Connections that write to the target at once (default: from 2 to 32, by what the target can take)."`
 	MaxRowsPerSecond count   `placeholder:"N" help:"Limit the rate of writing, for a target that also serves reads."`
 	Consistency      *string `placeholder:"MODE" enum:"auto,transaction,partition" help:"transaction shows readers whole transactions, partition splits them for speed, and auto splits them only on a target in offline_mode. The job stores it (default: auto)."`
 	Writer           *string `placeholder:"WRITER" enum:"auto,binlog,sql" help:"How rows are sent: auto, binlog or sql. The job stores it (default: auto)."`

@@ -120,7 +120,11 @@ func (r *Resolver) AfterPlainStatement() {
 	}
 }
 
-const maxTables = 1 << 16
+const (
+	maxTables = 1 << 16
+	// dispatchEvery is the number of new tables after which the queued changes go to the workers.
+	dispatchEvery = 64
+)
 
 // Resolve returns an event's route and its partition's counter, or nil if the job leaves the table out. It fails for
 // an event that the Rules do not allow.
@@ -174,8 +178,9 @@ func (r *Resolver) refresh(ctx context.Context, t *table, rows *binlog.Rows) (er
 			return err
 		}
 	}
-	if t.route == nil {
-		r.config.Lanes.Dispatch() // the lookup may have to wait for the target
+	// A table's first lookup opens it on the target. Its rows should follow before the server closes it again.
+	if t.route == nil && len(r.tables)%dispatchEvery == 0 {
+		r.config.Lanes.Dispatch()
 	}
 	target, err := r.config.Cache.Lookup(ctx, t.target)
 	switch {
