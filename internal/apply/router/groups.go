@@ -85,6 +85,8 @@ func (g *groups) addForeignKey(f writeset.ForeignKey) {
 func (g *groups) tie(r *Route) {
 	if name := g.fold(r.Target.Name); r.hasForeignKeys {
 		r.ties = writeset.NewTies(r.Logged, r.Positions, r.Target, name, g.foreignKeys[name])
+		children := g.cascading[name]
+		r.cascadesOnce = children != nil && !slices.ContainsFunc(children, func(child schema.Name) bool { return g.cascading[child] != nil })
 	}
 }
 

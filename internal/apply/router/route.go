@@ -67,6 +67,8 @@ type Route struct {
 	ordered, fullText bool
 	// hasForeignKeys means that the table is the child or the parent of a foreign key.
 	hasForeignKeys bool
+	// cascadesOnce means that it cascades to children, and none of those any further.
+	cascadesOnce bool
 	// mayLackParent lists the operations that skip foreign key checks, because a row's parent may lie outside its share.
 	mayLackParent [3]bool
 	// ties is nil unless it has foreign keys whose values can be compared.
@@ -141,6 +143,19 @@ func (w Work) Ties(marks, probes []uint64) (_, _ []uint64, ok bool) {
 		return marks, probes, !w.Route.hasForeignKeys
 	}
 	return w.Route.ties.Append(marks, probes, w.Rows)
+}
+
+// Cascade appends the writeset of a delete whose cascades end at its table's children, and the marks of the values by
+// which it finds those. ok is false for any other change.
+func (w Work) Cascade(keys []uint64) (_ []uint64, ok bool) {
+	r := w.Route
+	if w.Rows.Op != binlog.Delete || w.Rows.Flags&binlog.FlagNoForeignKeyChecks != 0 || !r.cascadesOnce || r.kind(w.Rows) != scheduler.Keyed {
+		return keys, false
+	}
+	if keys, ok = w.Keys(keys); !ok {
+		return keys, false
+	}
+	return r.ties.AppendHeld(keys, w.Rows)
 }
 
 // Change is the scheduler's change for Work.

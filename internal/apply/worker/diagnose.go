@@ -43,7 +43,7 @@ func (w *Worker) diagnose(ctx context.Context, b *batch) error {
 	if b.Continues {
 		undo = "ROLLBACK TO batch"
 	}
-	b.Ahead = 0
+	b.Ahead, w.hasDiagnosed = 0, true
 	if err := w.conn.ExecAll(ctx, undo); err != nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func (h *bisector) tryHalf(ctx context.Context, changes []router.Change) error {
 	if err := h.conn.ExecAll(ctx, "SAVEPOINT half"); err != nil {
 		return err
 	}
-	if err := h.write(ctx, inWritingOrder(changes)); !isRefusal(ctx, err) {
+	if err := h.write(ctx, h.inWritingOrder(changes)); !isRefusal(ctx, err) {
 		return err
 	}
 	if err := h.conn.ExecAll(ctx, "ROLLBACK TO half"); err != nil {

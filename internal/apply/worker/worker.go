@@ -77,6 +77,8 @@ type Worker struct {
 	openWrites []schema.Name
 	// holdsLocks means that conn may have locked tables since the last commit.
 	holdsLocks bool
+	// hasDiagnosed means that the target has refused a batch, perhaps for the order of cascadesLast.
+	hasDiagnosed bool
 	// lockWait, unless 0, is the lock_wait_timeout of ConfirmDefinitions.
 	lockWait int
 
@@ -171,10 +173,10 @@ func (w *Worker) writeAhead(ctx context.Context, b *batch, turn Turn) error {
 		b.Ahead = 0
 	}
 	if b.Ahead > 0 || b.Early && b.Continues {
-		_, err := w.writeConfirmed(ctx, inWritingOrder(b.transactional[:b.Ahead]))
+		_, err := w.writeConfirmed(ctx, w.inWritingOrder(b.transactional[:b.Ahead]))
 		// An earlier batch may have caused that error, so it counts only if it recurs at this batch's turn.
 		if err == nil {
-			b.rest = inWritingOrder(b.transactional[b.Ahead:])
+			b.rest = w.inWritingOrder(b.transactional[b.Ahead:])
 			if came, err := turn.Await(ctx, b.Batch, true); came || err != nil {
 				return err
 			}
@@ -186,14 +188,14 @@ func (w *Worker) writeAhead(ctx context.Context, b *batch, turn Turn) error {
 			return ErrRolledBack
 		}
 	} else {
-		b.rest = inWritingOrder(b.transactional)
+		b.rest = w.inWritingOrder(b.transactional)
 	}
 	_, err := turn.Await(ctx, b.Batch, false)
 	return err
 }
 
 func (w *Worker) rollBack(ctx context.Context, b *batch) error {
-	b.Ahead, b.rest, w.conflicts = 0, inWritingOrder(b.transactional), conflicts{}
+	b.Ahead, b.rest, w.conflicts = 0, w.inWritingOrder(b.transactional), conflicts{}
 	return w.conn.ExecAll(ctx, "ROLLBACK")
 }
 
@@ -224,7 +226,13 @@ func isRefusal(ctx context.Context, err error) bool {
 
 // inWritingOrder arranges changes for write, with the same effect. They go group by group, since groups do not depend
 // on each other.
-func inWritingOrder(changes []router.Change) []router.Change { return byTable(grouped(changes)) }
+func (w *Worker) inWritingOrder(changes []router.Change) []router.Change {
+	changes = grouped(changes)
+	if !w.hasDiagnosed {
+		changes = cascadesLast(changes)
+	}
+	return byTable(changes)
+}
 
 // write applies changes in their order.
 func (w *Worker) write(ctx context.Context, changes []router.Change) error {

@@ -143,6 +143,25 @@ func (t *Ties) Append(marks, probes []uint64, rows *binlog.Rows) (_, _ []uint64,
 	return w.marks, w.probes, true
 }
 
+// AppendHeld appends the marks of the values that the rows of a delete have for children to refer to. A child that takes
+// such a value probes it. ok is false if they cannot be computed.
+func (t *Ties) AppendHeld(marks []uint64, rows *binlog.Rows) (_ []uint64, ok bool) {
+	r := readers.Get().(*Reader)
+	defer readers.Put(r)
+	for row := range rows.All() {
+		r.before = row.Before.Cells(r.before)
+		for i := range t.ends {
+			if !t.ends[i].parent {
+				continue
+			}
+			if marks, ok = r.appendKey(marks, &t.ends[i].value, r.before, nil); !ok {
+				return marks, false
+			}
+		}
+	}
+	return marks, true
+}
+
 // appendNew appends a key unless it is the first one from start on.
 func appendNew(keys []uint64, start int, key uint64) []uint64 {
 	if start < len(keys) && keys[start] == key {

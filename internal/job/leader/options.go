@@ -59,7 +59,7 @@ type Options struct {
 // limits gives the queues a quarter of the memory. The rest is for the workers'
 // statements, the dictionary and the garbage collector's slack.
 func (o *Options) limits() scheduler.Limits {
-	return cmp.Or(o.Limits, scheduler.Limits{Workers: cmp.Or(o.Workers, maxWorkers), MinBatch: 128 << 10, MaxBatch: 4 << 20, Window: o.Memory / 4})
+	return cmp.Or(o.Limits, scheduler.Limits{Workers: cmp.Or(o.Workers, maxWorkers), MinBatch: 128 << 10, MaxBatch: 8 << 20, Window: o.Memory / 4})
 }
 
 // leastWorkers is the number that tuning starts from. A small machine often has the target too, whose sessions spin on

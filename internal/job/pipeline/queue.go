@@ -30,7 +30,7 @@ type Dispatcher interface {
 	Weight() int
 }
 
-// maxGathered is the weight at which gathered rows go to the dispatcher: half of the largest batch.
+// maxGathered is the weight at which gathered rows go to the dispatcher: a quarter of the largest batch.
 const maxGathered = 2 << 20
 
 // Queue is the last stage before the dispatcher. It gathers runs of small inserts
