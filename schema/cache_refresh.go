@@ -80,7 +80,9 @@ func (s *slot) finish(err error, elapsed time.Duration) {
 func (c *Cache) nextRound() (tasks []*task, epoch uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	add := func(s *slot) { tasks = append(tasks, &task{slot: s, epoch: s.epoch, old: s.current.Load(), created: s.created}) }
+	add := func(s *slot) {
+		tasks = append(tasks, &task{slot: s, epoch: s.epoch, old: s.current.Load(), created: s.created})
+	}
 	n, renews := min(len(c.queue), roundSize), false
 	for _, s := range c.queue[:n] {
 		add(s)

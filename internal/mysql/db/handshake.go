@@ -15,7 +15,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
-// dialTimeout covers one member's connection and handshake together.
+// dialTimeout covers one member's connection and handshake together, and again the start of its session.
 const dialTimeout = 10 * time.Second
 
 var errNotMySQL = errors.New("what listens there does not greet like MySQL: check the port")

@@ -163,7 +163,10 @@ func (s Server) dialMember(ctx context.Context, to endpoint) (*Conn, error) {
 }
 
 // initSession runs the session's statements, and then the checks given to Choose.
+// It has a time limit, since nothing else watches the session yet, and the server's own begin with firstStatement.
 func (s Server) initSession(ctx context.Context, conn *Conn) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, fmt.Errorf("%w: the server is silent after the login", ErrConnection))
+	defer cancel()
 	if err := conn.ExecAll(ctx, append([]string{firstStatement}, s.session...)...); err != nil {
 		return err
 	}
