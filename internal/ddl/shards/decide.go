@@ -231,9 +231,10 @@ func (s Situation) awaitOthers(due []Change) Verdict {
 	return v
 }
 
-// isPast reports whether a writer has passed the changes that another has only reached.
+// isPast reports whether a writer has passed the changes that another has only reached. All pass an opaque one together,
+// so a higher count of those only shows that the other has joined later.
 func (w Writer) isPast(late Writer, changes []Change) bool {
-	return !slices.ContainsFunc(changes, func(c Change) bool { return w.Record.made(c) <= late.Record.made(c) })
+	return !slices.ContainsFunc(changes, func(c Change) bool { return c.Kind == Opaque || w.Record.made(c) <= late.Record.made(c) })
 }
 
 // agrees reports whether a writer proposes each of the binding changes, or has no need to.

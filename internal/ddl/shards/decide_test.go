@@ -63,6 +63,14 @@ func TestDecide(t *testing.T) {
 	// ahead has added and dropped a column, which the late shard has yet to do.
 	ahead := swapping("a", "swap", false)
 	ahead.Record = past("a", bare, required).Record.After(altering("a", required, bare).Proposal)
+	// These two stand as ahead and a late shard do, after more statements than a record lists.
+	oldAhead, oldLate := swapping("a", "swap", false), altering("b", bare, required)
+	for range maxPassed {
+		oldLate.Record = oldLate.Record.After(oldLate.Proposal).After(altering("b", required, bare).Proposal)
+	}
+	oldAhead.Record = oldLate.Record.After(oldLate.Proposal).After(altering("a", required, bare).Proposal)
+	swappedBefore := swapping("a", "swap", false)
+	swappedBefore.Record = Record{}.After(swappedBefore.Proposal)
 	for _, c := range []struct {
 		name    string
 		target  *schema.Table
@@ -95,6 +103,9 @@ func TestDecide(t *testing.T) {
 		{"a shard that is ahead lets a late one add", bare, []Writer{altering("b", bare, required), ahead}, "run"},
 		{"and drop", required, []Writer{altering("b", required, bare), ahead}, "run"},
 		{"and waits for it", bare, []Writer{ahead, altering("b", bare, required)}, "wait b"},
+		{"also after many statements", bare, []Writer{oldAhead, oldLate}, "wait b"},
+		{"and lets it add then", bare, []Writer{oldLate, oldAhead}, "run"},
+		{"a shard that has joined since one swap runs the next for both", bare, []Writer{swapping("b", "swap", false), swappedBefore}, "run for 1"},
 		{"different swaps conflict", bare, []Writer{swapping("a", "swap", false), swapping("b", "other", false)}, "stop b other"},
 		{"the first shard creates", nil, []Writer{creating("a", bare, 0), having("b", nil)}, "run"},
 		{"the next finds the table ahead", indexed, []Writer{creating("b", bare, 0), having("a", indexed)}, "pass"},
@@ -143,5 +154,26 @@ func TestDecideStored(t *testing.T) {
 		if v.Action != c.want {
 			t.Errorf("%s: got %s, want %s", c.name, v.Action, c.want)
 		}
+	}
+}
+
+func TestTheShardAheadRunsEachOfManyDefinitions(t *testing.T) {
+	var ahead, late Record
+	// A view goes back and forth between two definitions, and one shard stays two statements behind.
+	for i := range 3 * maxPassed {
+		digest := fmt.Sprint(i % 3 % 2)
+		s := Stored{Digest: digest, Exists: i > 0, Self: ahead, Others: []Holder{{Job: "late", Record: late}}}
+		if got := DecideStored(s).Action; got != Run {
+			t.Fatalf("statement %d: the shard ahead is told to %s", i, got)
+		}
+		ahead = s.After(true)
+		if i < 2 {
+			continue
+		}
+		s = Stored{Digest: fmt.Sprint((i - 2) % 3 % 2), Exists: true, Self: late, Others: []Holder{{Job: "ahead", Record: ahead}}}
+		if got := DecideStored(s).Action; got != Pass {
+			t.Fatalf("statement %d: the late shard is told to %s", i-2, got)
+		}
+		late = s.After(false)
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 )
 
-// maxPassed bounds the statements in a Record.
+// maxPassed bounds the statements that a Record holds one by one.
 const maxPassed = 50
 
 // Record is what a job remembers of its source's statements on one object of the target.
@@ -17,6 +17,14 @@ type Record struct {
 	Created bool `json:"created,omitempty"`
 	// Passed holds the last statements, oldest first, whichever job ran them.
 	Passed []Passed `json:"passed,omitempty"`
+	// Earlier counts the results of those before them. Jobs compare such counts to tell which is ahead.
+	Earlier []Tally `json:"earlier,omitempty"`
+}
+
+// Tally says how many statements have had a result.
+type Tally struct {
+	Result
+	Count int `json:"count"`
 }
 
 // Passed is a statement that a job has gone past.
@@ -29,6 +37,14 @@ type Passed struct {
 	Version int    `json:"version,omitempty"`
 }
 
+// results gives the definition of a view or stored program as a Result without an ID.
+func (p Passed) results() []Result {
+	if p.Digest != "" {
+		return []Result{{Digest: p.Digest}}
+	}
+	return p.Results
+}
+
 // Result is a Change in short.
 type Result struct {
 	ID
@@ -37,8 +53,18 @@ type Result struct {
 }
 
 func (r Record) with(p Passed) Record {
-	r.Passed = append(slices.Clone(r.Passed[max(len(r.Passed)-maxPassed+1, 0):]), p)
-	r.Dropped = false
+	old := max(len(r.Passed)-maxPassed+1, 0)
+	r.Earlier = slices.Clone(r.Earlier)
+	for _, statement := range r.Passed[:old] {
+		for _, result := range statement.results() {
+			i := slices.IndexFunc(r.Earlier, func(t Tally) bool { return t.Result == result })
+			if i < 0 {
+				i, r.Earlier = len(r.Earlier), append(r.Earlier, Tally{Result: result})
+			}
+			r.Earlier[i].Count++
+		}
+	}
+	r.Passed, r.Dropped = append(slices.Clone(r.Passed[old:]), p), false
 	return r
 }
 
@@ -59,8 +85,13 @@ func (r Record) AfterDrop() Record {
 
 // count counts the statements that have a result which matches.
 func (r Record) count(match func(Result) bool) (n int) {
+	for _, t := range r.Earlier {
+		if match(t.Result) {
+			n += t.Count
+		}
+	}
 	for _, p := range r.Passed {
-		if slices.ContainsFunc(p.Results, match) {
+		if slices.ContainsFunc(p.results(), match) {
 			n++
 		}
 	}

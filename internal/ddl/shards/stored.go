@@ -64,13 +64,8 @@ func (s Stored) After(ran bool) Record {
 	return s.Self.with(passed)
 }
 
-func (r Record) times(digest string) (n int) {
-	for _, p := range r.Passed {
-		if p.Digest == digest {
-			n++
-		}
-	}
-	return n
+func (r Record) times(digest string) int {
+	return r.count(func(result Result) bool { return result == Result{Digest: digest} })
 }
 
 // MayHold reports whether another job's source may have a routine or event that this job's source drops. No dictionary
