@@ -30,8 +30,9 @@ type task struct {
 	old   *cachedTable // nil before the first read
 	new   cachedTable
 	err   error
-	// created is the slot's.
-	created time.Time
+	// created is the slot's. oneOfMany says that the table is unread, and that many have been looked up.
+	created   time.Time
+	oneOfMany bool
 	// noTriggers says that the table's triggers need not be asked for.
 	noTriggers bool
 }
@@ -81,7 +82,7 @@ func (c *Cache) nextRound() (tasks []*task, epoch uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	add := func(s *slot) {
-		tasks = append(tasks, &task{slot: s, epoch: s.epoch, old: s.current.Load(), created: s.created})
+		tasks = append(tasks, &task{slot: s, epoch: s.epoch, old: s.current.Load(), created: s.created, oneOfMany: s.unread() && c.firstLookups > manyTables})
 	}
 	n, renews := min(len(c.queue), roundSize), false
 	for _, s := range c.queue[:n] {
@@ -133,9 +134,8 @@ type refresher struct {
 	cache *Cache
 	// conns has a place for each loader, nil until it is needed. The first also checks versions.
 	conns []Conn
-	// triggers is nil until firstReads, the count of tables read for the first time, passes manyTables.
-	triggers   *triggerList
-	firstReads int
+	// triggers is nil until a task is oneOfMany.
+	triggers *triggerList
 }
 
 // round compares versions, loads the tables that changed, and publishes both.

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// manyTables is how many tables a cache reads for the first time before it lists the tables that have triggers.
+// manyTables is how many tables a cache is asked for before it lists those that have triggers, and reads expected ones.
 const manyTables = 16
 
 // A triggerList names the tables that had triggers at one time. Asking for a table's triggers costs the server more
@@ -43,11 +43,7 @@ func (r *refresher) useTriggerList(ctx context.Context, conn Conn, tasks []*task
 			t.new.issued, t.noTriggers = t.created, true
 			continue
 		}
-		first := t.old == nil && t.epoch == 0
-		if first {
-			r.firstReads++
-		}
-		if !first || r.firstReads <= manyTables {
+		if !t.oneOfMany {
 			others = append(others, t)
 			continue
 		}

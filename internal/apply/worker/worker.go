@@ -157,6 +157,7 @@ func (w *Worker) apply(ctx context.Context, b *batch, turn Turn) error {
 		if err := w.rollBack(ctx, b); err != nil {
 			return err
 		}
+		b.rest = w.inWritingOrder(b.transactional)
 		if err := backoff.Wait(ctx); err != nil {
 			return err
 		}
@@ -187,15 +188,14 @@ func (w *Worker) writeAhead(ctx context.Context, b *batch, turn Turn) error {
 		if b.Continues {
 			return ErrRolledBack
 		}
-	} else {
-		b.rest = w.inWritingOrder(b.transactional)
 	}
+	b.rest = w.inWritingOrder(b.transactional)
 	_, err := turn.Await(ctx, b.Batch, false)
 	return err
 }
 
 func (w *Worker) rollBack(ctx context.Context, b *batch) error {
-	b.Ahead, b.rest, w.conflicts = 0, w.inWritingOrder(b.transactional), conflicts{}
+	b.Ahead, w.conflicts = 0, conflicts{}
 	return w.conn.ExecAll(ctx, "ROLLBACK")
 }
 
