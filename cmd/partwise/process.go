@@ -25,7 +25,7 @@ func limitMemory(bytes int64) {
 // the log, Go would else notice a worker's answer only every 10 ms.
 func keepThreadsFree() {
 	const least = 4
-	if runtime.GOMAXPROCS(0) < least {
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < least {
 		runtime.GOMAXPROCS(least)
 	}
 }
